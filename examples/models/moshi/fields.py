@@ -1,0 +1,119 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Strict reading of a JSON object: every key is used, checked or refused."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .errors import MoshiError
+
+REQUIRED: Any = object()
+
+
+class Fields:
+    """Hands out the values of one JSON object, and names the key on any fault."""
+
+    def __init__(self, values: Any, file: str, prefix: str = "") -> None:
+        if not isinstance(values, dict):
+            raise MoshiError(f"{file}: {prefix[:-1] or 'the file'} must be an object")
+        self._values = dict(values)
+        self._file = file
+        self._prefix = prefix
+
+    @classmethod
+    def read(cls, path: Path) -> "Fields":
+        return cls(read_json(path), str(path))
+
+    def keys(self) -> list[str]:
+        return list(self._values)
+
+    def fail(self, key: str, problem: str) -> NoReturn:
+        raise MoshiError(f"{self._file}: {self._prefix}{key} {problem}")
+
+    def take(self, key: str, default: Any = REQUIRED) -> Any:
+        value = self._values.pop(key, default)
+        if value is REQUIRED:
+            self.fail(key, "is missing")
+        return value
+
+    def ignore(self, *keys: str) -> None:
+        for key in keys:
+            self.take(key, None)
+
+    def integer(
+        self, key: str, default: Any = REQUIRED, low: int = 1, high: int = 1 << 20
+    ) -> int:
+        value = self.take(key, default)
+        if type(value) is not int or not low <= value <= high:
+            self._refuse(key, value, f"a whole number from {low} to {high}")
+        return value
+
+    def optional_integer(self, key: str) -> int | None:
+        if self._values.get(key) is None:
+            self.ignore(key)
+            return None
+        return self.integer(key)
+
+    def integers(self, key: str, low: int, high: int) -> tuple[int, ...]:
+        value = self.take(key)
+        if not isinstance(value, list) or not all(
+            type(item) is int and low <= item <= high for item in value
+        ):
+            self._refuse(key, value, f"a list of whole numbers from {low} to {high}")
+        return tuple(value)
+
+    def number(self, key: str, default: Any = REQUIRED, low: float = 0) -> float:
+        value = self.take(key, default)
+        if type(value) not in (int, float) or not low <= value < math.inf:
+            self._refuse(key, value, f"a number, {low:g} or more")
+        return float(value)
+
+    def choice(self, key: str, allowed: Sequence[Any], default: Any = REQUIRED) -> Any:
+        """A setting of which only the `allowed` values are implemented."""
+        value = self.take(key, default)
+        if value not in allowed:
+            options = " or ".join(json.dumps(option) for option in allowed)
+            self.fail(key, f"= {json.dumps(value)} is not implemented, only {options}")
+        return value
+
+    def file_name(self, key: str) -> str | None:
+        value = self.take(key, None)
+        if value is None:
+            return None
+        if (
+            not isinstance(value, str)
+            or value in ("", "..")
+            or Path(value).name != value
+        ):
+            self._refuse(key, value, "the name of a file in the same folder")
+        return value
+
+    def section(self, key: str, default: Any = REQUIRED) -> "Fields":
+        value = self.take(key, default)
+        if value is None and default is not REQUIRED:
+            value = default
+        return Fields(value, self._file, f"{self._prefix}{key}.")
+
+    def done(self) -> None:
+        """Refuses what is left: an unknown key may change the arithmetic."""
+        for key in self._values:
+            self.fail(key, "is not a setting that this exporter implements")
+
+    def _refuse(self, key: str, value: Any, wanted: str) -> NoReturn:
+        self.fail(key, f"must be {wanted}, not {json.dumps(value)}")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        # From bytes, so that json finds the encoding and skips a BOM.
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise MoshiError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise MoshiError(f"{path} is not valid JSON: {error}") from error
