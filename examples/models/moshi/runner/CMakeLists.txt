@@ -1,0 +1,87 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+# Builds libmoshi (the C API) and moshi_runner. Point CMAKE_PREFIX_PATH at the
+# executorch wheel's package folder, or at an installed source build.
+
+cmake_minimum_required(VERSION 3.28)
+project(moshi_runner C CXX)
+
+option(MOSHI_WERROR "Treat warnings as errors" OFF)
+option(MOSHI_SANITIZE "Build with ASan and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_library(moshi_options INTERFACE)
+target_include_directories(moshi_options INTERFACE . include)
+target_compile_options(
+  moshi_options INTERFACE -Wall -Wextra $<$<BOOL:${MOSHI_WERROR}>:-Werror>
+)
+if(MOSHI_SANITIZE)
+  set(_sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # ExecuTorch's own libraries need not carry the type information for vptr.
+  target_compile_options(moshi_options INTERFACE ${_sanitize} -fno-sanitize=vptr)
+  target_link_options(moshi_options INTERFACE ${_sanitize})
+endif()
+
+if(NOT TARGET executorch)
+  find_package(executorch CONFIG REQUIRED CMAKE_FIND_ROOT_PATH_BOTH)
+endif()
+if(TARGET executorch::runtime)
+  set(_executorch executorch::runtime executorch::kernels_optimized
+                  executorch::backend_xnnpack executorch::threadpool
+  )
+else()
+  # A source build has static libraries, whose kernels register only if the
+  # linker keeps them.
+  set(_executorch
+      executorch
+      extension_module
+      extension_data_loader
+      extension_tensor
+      extension_threadpool
+      optimized_native_cpu_ops_lib
+      xnnpack_backend
+  )
+  if(COMMAND executorch_target_link_options_shared_lib)
+    foreach(_library executorch optimized_native_cpu_ops_lib xnnpack_backend)
+      executorch_target_link_options_shared_lib(${_library})
+    endforeach()
+  endif()
+endif()
+
+add_library(
+  moshi_core OBJECT
+  core/c_api.cpp
+  core/codec.cpp
+  core/error.cpp
+  core/json.cpp
+  core/language_model.cpp
+  core/manifest.cpp
+  core/programs.cpp
+  core/sampler.cpp
+  core/session.cpp
+  core/threads.cpp
+  core/transcript.cpp
+  kernels/ring_attention.cpp
+  kernels/ring_attention_op.cpp
+  kernels/row_kernels.cpp
+  kernels/row_kernels_avx2.cpp
+)
+target_link_libraries(moshi_core PUBLIC moshi_options ${_executorch})
+
+add_library(moshi SHARED)
+target_link_libraries(moshi PRIVATE moshi_core)
+target_include_directories(moshi INTERFACE include)
+
+add_executable(
+  moshi_runner cli/audio_reader.cpp cli/flags.cpp cli/main.cpp
+               cli/output_file.cpp cli/stream.cpp
+)
+target_link_libraries(moshi_runner PRIVATE moshi moshi_options)

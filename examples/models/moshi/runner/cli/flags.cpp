@@ -1,0 +1,138 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "cli/flags.h"
+
+#include <cerrno>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "cli/failure.h"
+
+namespace moshi::cli {
+
+const char kUsage[] =
+    R"(Streams audio through an exported Hibiki or Moshi bundle, and prints the text.
+
+usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
+
+  --model_path DIR      the folder that `export` wrote
+  --audio_path FILE     input audio at the model's rate (24 kHz); - is stdin
+  --output_path FILE    output audio; - is stdout, and sends the text to stderr
+  --input_format F      wav (default), or raw mono samples: s16 or f32
+  --output_format F     the same, for the output; wav is 16-bit
+  --json_path FILE      the text, word times, input codes and output frames
+  --temperature T       for text and audio; 0 is greedy (default: the model's)
+  --top_k K             for text and audio; 0 keeps all (default: the model's)
+  --seed N              the same seed repeats a run (default 0)
+  --max_tail SECONDS    the most that Hibiki goes on after its input (default 20)
+  --cpu_threads N       (default: the fast cores, up to 8)
+  --help
+)";
+
+namespace {
+
+struct Value {
+  std::string flag;
+  std::string text;
+
+  [[noreturn]] void refuse(const std::string& wanted) const {
+    throw Failure(flag + " must be " + wanted + ", not \"" + text + "\"");
+  }
+
+  float number() const {
+    char* end = nullptr;
+    const float value = std::strtof(text.c_str(), &end);
+    if (text.empty() || *end != '\0' || !std::isfinite(value) || value < 0) {
+      refuse("a number, 0 or more");
+    }
+    return value;
+  }
+
+  uint64_t whole(uint64_t most) const {
+    errno = 0;
+    const uint64_t value = std::strtoull(text.c_str(), nullptr, 10);
+    if (text.empty() || text.find_first_not_of("0123456789") != text.npos ||
+        errno != 0 || value > most) {
+      refuse("a whole number from 0 to " + std::to_string(most));
+    }
+    return value;
+  }
+
+  int count(int most = INT32_MAX) const {
+    return static_cast<int>(whole(most));
+  }
+
+  AudioFormat format() const {
+    if (text != "wav" && text != "s16" && text != "f32") {
+      refuse("wav, s16 or f32");
+    }
+    return text == "wav" ? AudioFormat::Wav
+        : text == "s16"  ? AudioFormat::Int16
+                         : AudioFormat::Float32;
+  }
+};
+
+} // namespace
+
+Flags parse_flags(int argc, const char* const* argv) {
+  Flags flags;
+  moshi_options& options = flags.options;
+  using V = const Value&;
+  const std::map<std::string, std::function<void(V)>> setters = {
+      {"--model_path", [&](V v) { flags.model_path = v.text; }},
+      {"--audio_path", [&](V v) { flags.audio_path = v.text; }},
+      {"--output_path", [&](V v) { flags.output_path = v.text; }},
+      {"--json_path", [&](V v) { flags.json_path = v.text; }},
+      {"--input_format", [&](V v) { flags.input_format = v.format(); }},
+      {"--output_format", [&](V v) { flags.output_format = v.format(); }},
+      {"--temperature",
+       [&](V v) {
+         options.temperature = options.text_temperature = v.number();
+       }},
+      {"--top_k", [&](V v) { options.top_k = options.text_top_k = v.count(); }},
+      {"--seed", [&](V v) { options.seed = v.whole(UINT64_MAX); }},
+      {"--max_tail", [&](V v) { options.max_tail_seconds = v.number(); }},
+      {"--cpu_threads", [&](V v) { options.threads = v.count(); }},
+  };
+
+  for (int i = 1; i < argc; ++i) {
+    const std::string argument = argv[i];
+    if (argument == "--help" || argument == "-h") {
+      flags.help = true;
+      return flags;
+    }
+    const size_t equals = argument.find('=');
+    const std::string name = argument.substr(0, equals);
+    const auto setter = setters.find(name);
+    if (setter == setters.end()) {
+      throw Failure("unknown argument " + name + "; see --help");
+    }
+    if (equals == argument.npos && i + 1 == argc) {
+      throw Failure(name + " needs a value");
+    }
+    setter->second(
+        {name,
+         equals == argument.npos ? argv[++i] : argument.substr(equals + 1)});
+  }
+  if (flags.model_path.empty()) {
+    throw Failure("--model_path is required; see --help");
+  }
+  if (flags.audio_path.empty()) {
+    throw Failure("--audio_path is required; see --help");
+  }
+  if (flags.output_path == "-" && flags.json_path == "-") {
+    throw Failure("--output_path and --json_path cannot both be stdout");
+  }
+  return flags;
+}
+
+} // namespace moshi::cli

@@ -1,0 +1,34 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <string>
+
+#include "moshi.h"
+
+namespace moshi::cli {
+
+enum class AudioFormat { Wav, Int16, Float32 };
+
+struct Flags {
+  bool help = false;
+  std::string model_path;
+  std::string audio_path;
+  std::string output_path;
+  std::string json_path;
+  AudioFormat input_format = AudioFormat::Wav;
+  AudioFormat output_format = AudioFormat::Wav;
+  moshi_options options = moshi_default_options();
+};
+
+extern const char kUsage[];
+
+/// Takes `--name value` and `--name=value`. Throws Failure.
+Flags parse_flags(int argc, const char* const* argv);
+
+} // namespace moshi::cli

@@ -1,0 +1,131 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "cli/output_file.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+
+#include "cli/failure.h"
+
+namespace moshi::cli {
+namespace {
+
+void append(std::string& bytes, uint64_t value, int count) {
+  for (int i = 0; i < count; ++i) {
+    bytes += static_cast<char>(value >> (8 * i));
+  }
+}
+
+} // namespace
+
+OutputFile::OutputFile(const std::string& path) : path_(path) {
+  if (path == "-") {
+    return;
+  }
+  struct stat status;
+  if (stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
+    temporary_ = path + ".partial-" + std::to_string(getpid());
+  }
+  file_ =
+      std::fopen(temporary_.empty() ? path.c_str() : temporary_.c_str(), "wb");
+  if (file_ == nullptr) {
+    fail();
+  }
+}
+
+OutputFile::~OutputFile() {
+  if (file_ != stdout) {
+    std::fclose(file_);
+  }
+  if (!temporary_.empty()) {
+    std::remove(temporary_.c_str());
+  }
+}
+
+void OutputFile::fail() const {
+  const std::string reason = std::strerror(errno);
+  throw Failure(
+      "cannot write " + (path_ == "-" ? "stdout" : path_) + ": " + reason);
+}
+
+void OutputFile::write(std::string_view bytes) {
+  // Flushed, so that a player on a pipe hears each frame at once.
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size() ||
+      std::fflush(file_) != 0) {
+    fail();
+  }
+}
+
+bool OutputFile::rewind() {
+  return !temporary_.empty() && std::fseek(file_, 0, SEEK_SET) == 0;
+}
+
+void OutputFile::commit() {
+  if (!temporary_.empty() &&
+      (fsync(fileno(file_)) != 0 ||
+       std::rename(temporary_.c_str(), path_.c_str()) != 0)) {
+    fail();
+  }
+  temporary_.clear();
+}
+
+void AudioWriter::start(int sample_rate) {
+  sample_rate_ = static_cast<uint32_t>(sample_rate);
+  write_header(UINT32_MAX); // which readers take as an unknown length
+}
+
+void AudioWriter::write_header(uint64_t data_bytes) {
+  if (format_ != AudioFormat::Wav) {
+    return;
+  }
+  std::string header = "RIFF";
+  append(header, std::min<uint64_t>(36 + data_bytes, UINT32_MAX), 4);
+  header += "WAVEfmt ";
+  append(header, 16, 4); // the size of the six fields below
+  append(header, 1, 2); // PCM
+  append(header, 1, 2); // channels
+  append(header, sample_rate_, 4);
+  append(header, 2 * sample_rate_, 4); // bytes a second
+  append(header, 2, 2); // bytes a sample
+  append(header, 16, 2); // bits a sample
+  header += "data";
+  append(header, std::min<uint64_t>(data_bytes, UINT32_MAX), 4);
+  file_.write(header);
+}
+
+void AudioWriter::write(const float* pcm, size_t count) {
+  block_.clear();
+  for (size_t i = 0; i < count; ++i) {
+    if (format_ == AudioFormat::Float32) {
+      uint32_t bits;
+      std::memcpy(&bits, pcm + i, sizeof(bits));
+      append(block_, bits, 4);
+    } else {
+      append(
+          block_,
+          std::lrint(std::clamp(pcm[i] * 32768.0f, -32768.0f, 32767.0f)),
+          2);
+    }
+  }
+  file_.write(block_);
+  data_bytes_ += block_.size();
+}
+
+void AudioWriter::commit() {
+  if (file_.rewind()) {
+    write_header(data_bytes_);
+  }
+  file_.commit();
+}
+
+} // namespace moshi::cli

@@ -1,0 +1,63 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include "cli/flags.h"
+
+namespace moshi::cli {
+
+/// A file that appears whole, on commit, or not at all. Stdout ("-"), pipes and
+/// devices are written as they are. Throws Failure.
+class OutputFile {
+ public:
+  explicit OutputFile(const std::string& path);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  void write(std::string_view bytes);
+
+  /// Goes back to the start. False for a pipe, which cannot.
+  bool rewind();
+
+  void commit();
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::string path_;
+  std::string temporary_; // empty when writing in place
+  FILE* file_ = stdout;
+};
+
+/// Mono audio, as 16-bit WAV or raw samples.
+class AudioWriter {
+ public:
+  AudioWriter(const std::string& path, AudioFormat format)
+      : file_(path), format_(format) {}
+
+  void start(int sample_rate);
+  void write(const float* pcm, size_t count);
+  void commit();
+
+ private:
+  void write_header(uint64_t data_bytes);
+
+  OutputFile file_;
+  AudioFormat format_;
+  uint32_t sample_rate_ = 0;
+  uint64_t data_bytes_ = 0;
+  std::string block_;
+};
+
+} // namespace moshi::cli

@@ -1,0 +1,197 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// Checks arguments, and keeps exceptions and ExecuTorch's types on this side.
+
+#include <cmath>
+#include <exception>
+#include <memory>
+#include <new>
+
+#include "core/session.h"
+#include "moshi.h"
+
+using moshi::Error;
+using moshi::fail;
+
+struct moshi_session : moshi::Session {
+  using Session::Session;
+};
+
+namespace {
+
+constexpr int kMaxThreads = 256;
+
+/// Runs `body`, if every pointer that it needs is there.
+template <typename Body>
+moshi_status guarded(const char* function, bool has_pointers, Body body) {
+  Error error;
+  try {
+    const moshi::LogCapture capture;
+    error = has_pointers
+        ? body()
+        : fail(Error::InvalidArgument, "%s got a null pointer", function);
+  } catch (const std::bad_alloc&) {
+    error =
+        fail(Error::MemoryAllocationFailed, "%s ran out of memory", function);
+  } catch (const std::exception& exception) {
+    error = fail(Error::Internal, "%s failed: %s", function, exception.what());
+  }
+  switch (error) {
+    case Error::Ok:
+      return MOSHI_OK;
+    case Error::InvalidArgument:
+      return MOSHI_ERROR_ARGUMENT;
+    case Error::InvalidProgram:
+      return MOSHI_ERROR_BUNDLE;
+    case Error::MemoryAllocationFailed:
+      return MOSHI_ERROR_MEMORY;
+    default:
+      return MOSHI_ERROR_RUNTIME;
+  }
+}
+
+Error check(const moshi_options& options) {
+  if (!std::isfinite(options.temperature) ||
+      !std::isfinite(options.text_temperature)) {
+    return fail(
+        Error::InvalidArgument, "the temperature must be a finite number");
+  }
+  if (!std::isfinite(options.max_tail_seconds) ||
+      options.max_tail_seconds < 0) {
+    return fail(
+        Error::InvalidArgument,
+        "the longest tail must be 0 or more seconds, and finite");
+  }
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    return fail(
+        Error::InvalidArgument,
+        "threads must be from 0 to %d, not %d",
+        kMaxThreads,
+        options.threads);
+  }
+  return Error::Ok;
+}
+
+} // namespace
+
+moshi_options moshi_default_options(void) {
+  moshi_options options{};
+  options.temperature = options.text_temperature = -1;
+  options.top_k = options.text_top_k = -1;
+  options.max_tail_seconds = 20;
+  return options;
+}
+
+const char* moshi_last_error(void) {
+  return moshi::last_error();
+}
+
+moshi_status moshi_open(
+    const char* path,
+    const moshi_options* options,
+    moshi_session** session) {
+  if (session != nullptr) {
+    *session = nullptr;
+  }
+  return guarded(__func__, path && session, [&] {
+    const moshi_options chosen = options ? *options : moshi_default_options();
+    MOSHI_TRY(check(chosen));
+    moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
+    MOSHI_TRY(manifest.error());
+    auto opened = std::make_unique<moshi_session>(std::move(*manifest), chosen);
+    MOSHI_TRY(opened->load());
+    *session = opened.release();
+    return Error::Ok;
+  });
+}
+
+void moshi_close(moshi_session* session) {
+  delete session;
+}
+
+moshi_status moshi_get_info(const moshi_session* session, moshi_info* info) {
+  return guarded(__func__, session && info, [&] {
+    *info = session->info();
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_get_stats(const moshi_session* session, moshi_stats* stats) {
+  return guarded(__func__, session && stats, [&] {
+    *stats = session->stats();
+    return Error::Ok;
+  });
+}
+
+moshi_status
+moshi_push(moshi_session* session, const float* pcm, size_t count) {
+  return guarded(__func__, session && (pcm || count == 0), [&] {
+    return session->push(pcm, count);
+  });
+}
+
+moshi_status moshi_finish(moshi_session* session) {
+  return guarded(__func__, session, [&] {
+    session->finish();
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_pull(
+    moshi_session* session,
+    float* pcm,
+    size_t capacity,
+    moshi_output* output) {
+  moshi_status progress = MOSHI_OK;
+  const moshi_status status = guarded(__func__, session && output, [&] {
+    *output = {};
+    output->text = "";
+    if (pcm != nullptr && capacity == 0) {
+      return fail(
+          Error::InvalidArgument,
+          "capacity is 0; to drop the audio, pass no buffer");
+    }
+    const moshi::Result<moshi_status> result =
+        session->pull(pcm, capacity, *output);
+    MOSHI_TRY(result.error());
+    progress = *result;
+    return Error::Ok;
+  });
+  return status == MOSHI_OK ? progress : status;
+}
+
+moshi_status moshi_reset(moshi_session* session) {
+  return guarded(__func__, session, [&] {
+    session->reset();
+    return Error::Ok;
+  });
+}
+
+moshi_status
+moshi_encode(moshi_session* session, const float* pcm, int32_t* codes) {
+  return guarded(__func__, session && pcm && codes, [&] {
+    return session->encode(pcm, codes);
+  });
+}
+
+moshi_status
+moshi_decode(moshi_session* session, const int32_t* codes, float* pcm) {
+  return guarded(__func__, session && codes && pcm, [&] {
+    return session->decode(codes, pcm);
+  });
+}
+
+moshi_status moshi_score(
+    moshi_session* session,
+    const int32_t* input_codes,
+    const int32_t* chosen,
+    float* logits) {
+  return guarded(__func__, session && input_codes && chosen && logits, [&] {
+    return session->score(input_codes, chosen, logits);
+  });
+}

@@ -1,0 +1,64 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <executorch/runtime/core/exec_aten/exec_aten.h>
+
+#include "core/error.h"
+#include "core/manifest.h"
+
+namespace moshi {
+
+struct Buffer;
+class Program;
+
+/// Programs that run one after another.
+class Stage {
+ public:
+  Error run() const;
+
+ private:
+  friend class Programs;
+  std::vector<Program*> programs_;
+};
+
+/// A bundle's .pte programs, and the named buffers through which they talk.
+/// A program reads its inputs from the buffers, and its outputs are copied back
+/// to them. They hold all the state that there is.
+class Programs {
+ public:
+  Programs();
+  ~Programs();
+
+  /// `manifest` must outlive this object.
+  Error load(const Manifest& manifest);
+
+  Error find(const std::string& name, Stage& stage) const;
+
+  /// Fails unless the buffer holds `count` values of that type.
+  Error find(const char* name, size_t count, float*& data) const;
+  Error find(const char* name, size_t count, int64_t*& data) const;
+
+  /// Zeroes every buffer, which is how a stream starts.
+  void reset();
+
+ private:
+  template <typename T>
+  Error find_buffer(const char* name, size_t count, T*& data) const;
+
+  const Manifest* manifest_ = nullptr;
+  std::map<std::string, std::unique_ptr<Buffer>> buffers_;
+  std::map<std::string, std::unique_ptr<Program>> programs_;
+};
+
+} // namespace moshi

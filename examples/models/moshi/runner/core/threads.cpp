@@ -1,0 +1,78 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "core/threads.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#if __has_include(<executorch/extension/threadpool/threadpool.h>)
+#include <executorch/extension/threadpool/cpuinfo_utils.h>
+#include <executorch/extension/threadpool/threadpool.h>
+#else
+// The wheel exports these without their headers.
+namespace executorch::extension {
+namespace threadpool {
+class ThreadPool {
+ public:
+  bool _unsafe_reset_threadpool(uint32_t count);
+};
+ThreadPool* get_threadpool();
+} // namespace threadpool
+namespace cpuinfo {
+uint32_t get_num_performant_cores();
+}
+} // namespace executorch::extension
+#endif
+
+namespace moshi {
+namespace {
+
+std::mutex mutex;
+int holders = 0;
+int pool_size = 0;
+
+int default_size() {
+  // A frame waits on memory, which a few cores are enough to keep busy.
+  constexpr uint32_t kEnough = 8;
+  const uint32_t fast =
+      executorch::extension::cpuinfo::get_num_performant_cores();
+  return static_cast<int>(std::clamp(
+      std::min(fast, std::thread::hardware_concurrency()), 1u, kEnough));
+}
+
+} // namespace
+
+Error ThreadLease::acquire(int threads) {
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (holders == 0) {
+    auto* pool = executorch::extension::threadpool::get_threadpool();
+    if (pool == nullptr) {
+      return fail(Error::Internal, "ExecuTorch cannot start its thread pool");
+    }
+    pool_size = threads > 0 ? threads : default_size();
+    pool->_unsafe_reset_threadpool(pool_size);
+  } else if (threads > 0 && threads != pool_size) {
+    return fail(
+        Error::InvalidArgument,
+        "threads is %d, but an open session uses %d; close it first, or pass 0",
+        threads,
+        pool_size);
+  }
+  ++holders;
+  count_ = pool_size;
+  return Error::Ok;
+}
+
+ThreadLease::~ThreadLease() {
+  const std::lock_guard<std::mutex> lock(mutex);
+  holders -= count_ > 0;
+}
+
+} // namespace moshi

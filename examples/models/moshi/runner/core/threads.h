@@ -1,0 +1,34 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include "core/error.h"
+
+namespace moshi {
+
+/// A session's hold on ExecuTorch's one thread pool. Loaded programs point into
+/// the pool, so it can change size only while no session holds it.
+class ThreadLease {
+ public:
+  ThreadLease() = default;
+  ThreadLease(const ThreadLease&) = delete;
+  ThreadLease& operator=(const ThreadLease&) = delete;
+  ~ThreadLease();
+
+  /// 0 takes the size in use, or else picks one.
+  Error acquire(int threads);
+
+  int count() const {
+    return count_;
+  }
+
+ private:
+  int count_ = 0;
+};
+
+} // namespace moshi

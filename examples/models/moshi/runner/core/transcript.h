@@ -1,0 +1,56 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace moshi {
+
+/// Turns the bytes of text tokens into valid UTF-8 and timed words. A word is
+/// complete when a later token starts with a space. Allocates only when
+/// constructed.
+class Transcript {
+ public:
+  explicit Transcript(size_t longest_piece);
+
+  void add(std::string_view piece, double time);
+
+  /// Completes the last word.
+  void finish();
+
+  void reset();
+
+  /// What the last add or finish gave: new text, and a word or null.
+  const char* text() const {
+    return text_.c_str();
+  }
+  const char* word() const {
+    return word_.empty() ? nullptr : word_.c_str();
+  }
+  double word_start() const {
+    return word_start_;
+  }
+
+ private:
+  void add_byte(unsigned char byte);
+  void drop_partial_character();
+  void complete_word();
+  void extend_word(double time, size_t from = 0);
+
+  std::string text_;
+  std::string word_;
+  double word_start_ = 0;
+  std::string open_word_;
+  double open_word_start_ = 0;
+  std::string partial_; // the start of a character that spans tokens
+  double partial_start_ = 0;
+  bool started_ = false;
+};
+
+} // namespace moshi

@@ -1,0 +1,104 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// Binds ring_attention to the operator that backends/ring_attention.py exports.
+
+#include <executorch/runtime/kernel/kernel_includes.h>
+#include <executorch/runtime/kernel/operator_registry.h>
+
+#include "kernels/ring_attention.h"
+
+namespace moshi {
+namespace {
+
+using executorch::aten::ScalarType;
+using executorch::aten::Tensor;
+using executorch::runtime::Error;
+using executorch::runtime::EValue;
+using executorch::runtime::KernelRuntimeContext;
+using executorch::runtime::Span;
+
+enum Argument {
+  kQkv,
+  kStep,
+  kCache,
+  kScales,
+  kMaxPeriod,
+  kInterleaved,
+  kOut,
+  kCount
+};
+
+bool is_tensor(const EValue* value, ScalarType type, int rank) {
+  return value->isTensor() && value->toTensor().scalar_type() == type &&
+      value->toTensor().dim() == rank && value->toTensor().numel() > 0;
+}
+
+/// A damaged program must not lead the kernel outside its tensors.
+bool unpack(Span<EValue*> args, RingAttention& call) {
+  if (args.size() < kCount) {
+    return false;
+  }
+  const bool int8 = !args[kScales]->isNone();
+  if (!is_tensor(args[kQkv], ScalarType::Float, 3) ||
+      !is_tensor(args[kStep], ScalarType::Long, 1) ||
+      !is_tensor(
+          args[kCache], int8 ? ScalarType::Char : ScalarType::Float, 5) ||
+      (int8 && !is_tensor(args[kScales], ScalarType::Float, 4)) ||
+      !args[kMaxPeriod]->isDouble() || !args[kInterleaved]->isBool() ||
+      !is_tensor(args[kOut], ScalarType::Float, 3)) {
+    return false;
+  }
+  const Tensor& qkv = args[kQkv]->toTensor();
+  const Tensor& cache = args[kCache]->toTensor();
+  const Tensor& out = args[kOut]->toTensor();
+  call.batch = static_cast<int>(cache.size(0));
+  call.kv_heads = static_cast<int>(cache.size(1));
+  call.window = static_cast<int>(cache.size(3));
+  call.head_dim = static_cast<int>(cache.size(4));
+  call.tokens = static_cast<int>(qkv.size(1));
+  call.heads = static_cast<int>(out.size(2) / call.head_dim);
+  call.step = args[kStep]->toTensor().const_data_ptr<int64_t>()[0];
+  call.max_period = args[kMaxPeriod]->toDouble();
+  call.interleaved = args[kInterleaved]->toBool();
+  call.qkv = qkv.const_data_ptr<float>();
+  call.cache = cache.mutable_data_ptr();
+  call.scales =
+      int8 ? args[kScales]->toTensor().mutable_data_ptr<float>() : nullptr;
+  call.out = out.mutable_data_ptr<float>();
+  return is_supported(call) && cache.size(2) == 2 &&
+      qkv.size(0) == call.batch &&
+      qkv.size(2) ==
+      (call.heads + int64_t{2} * call.kv_heads) * call.head_dim &&
+      out.size(0) == call.batch && out.size(1) == call.tokens &&
+      (!int8 ||
+       args[kScales]->toTensor().numel() == cache.numel() / call.head_dim);
+}
+
+void ring_attention_out(KernelRuntimeContext& context, Span<EValue*> args) {
+  RingAttention call{};
+  if (!unpack(args, call)) {
+    ET_LOG(Error, "moshi::ring_attention got tensors that do not fit together");
+    context.fail(Error::InvalidArgument);
+    return;
+  }
+  ring_attention(call, best_kernels(call.head_dim));
+}
+
+} // namespace
+
+bool register_ring_attention() {
+  // A second copy of this library may have done it, and twice is an abort.
+  constexpr const char* kName = "moshi::ring_attention.out";
+  static const bool registered =
+      executorch::runtime::registry_has_op_function(kName) ||
+      executorch::runtime::register_kernel(
+          executorch::runtime::Kernel(kName, ring_attention_out)) == Error::Ok;
+  return registered;
+}
+
+} // namespace moshi
