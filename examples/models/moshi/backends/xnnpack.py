@@ -1,0 +1,101 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The CPU back end: source transforms, quantization and lowering to XNNPACK."""
+
+import torch
+import torch.nn.functional as F
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
+from executorch.backends.xnnpack.partition.config.generic_node_configs import EluConfig
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.examples.models.llama.attention import AttentionMHA
+from executorch.examples.models.llama.feed_forward import FeedForward
+from executorch.examples.models.llama.norm import RMSNorm
+from executorch.exir import ExecutorchProgramManager
+from executorch.extension.llm.export.builder import LLMEdgeManager
+from torch import Tensor, nn
+
+from ..mimi import MimiDecoder
+from ..presets import Quantization
+from ..programs import Program
+from ..quantize import quantize_embeddings, quantize_linears
+from .ring_attention import RingAttention, fuse_linears
+
+
+class FusedFeedForward(nn.Module):
+    """Gate and up as one matrix: one call, and the input is quantized once."""
+
+    def __init__(self, source: FeedForward) -> None:
+        super().__init__()
+        self.w13 = fuse_linears(source.w1, source.w3)
+        self.w2 = source.w2
+
+    def forward(self, x: Tensor) -> Tensor:
+        both, width = self.w13(x), self.w2.in_features
+        return self.w2(F.silu(both[..., :width]) * both[..., width:])
+
+
+class DelegatedNorm(nn.Module):
+    """RMSNorm or LayerNorm in operators that XNNPACK takes, so as not to split a layer."""
+
+    def __init__(self, source: RMSNorm | nn.LayerNorm) -> None:
+        super().__init__()
+        self.weight = source.weight
+        self.bias = getattr(source, "bias", None)
+        self.eps = source.eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.bias is not None:
+            x = x - _mean(x)
+        x = x * torch.rsqrt(_mean(x * x) + self.eps) * self.weight
+        return x if self.bias is None else x + self.bias
+
+
+def _mean(x: Tensor) -> Tensor:
+    # XNNPACK has a mean only as a pooling over the last two of four dimensions.
+    pooled = x.view(-1, 1, 1, x.shape[2]).mean((2, 3), keepdim=True)
+    return pooled.view(*x.shape[:2], 1)
+
+
+def prepare(program: Program, quantization: Quantization) -> list[str]:
+    """Transforms and quantizes in place. Returns notes on layers that fell back."""
+    module = program.module
+    int8 = program.component == "temporal" and quantization.kv_cache == "int8"
+    for parent in list(module.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, AttentionMHA):
+                attention = RingAttention(child, int8, len(program.caches))
+                for cache in attention.empty_caches():
+                    program.caches[f"{program.cache_name}.{len(program.caches)}"] = (
+                        cache
+                    )
+                setattr(parent, name, attention)
+            elif isinstance(child, FeedForward):
+                setattr(parent, name, FusedFeedForward(child))
+            elif isinstance(child, (RMSNorm, nn.LayerNorm)):
+                setattr(parent, name, DelegatedNorm(child))
+
+    group_size = quantization.qlinear_group_size
+    if program.component == "encoder":
+        return []
+    if isinstance(module, MimiDecoder):
+        keep = module.seanet.sample_rate_layers()
+        return quantize_linears(module, quantization.qlinear_codec, group_size, keep)
+    notes = quantize_embeddings(module, quantization.qembedding)
+    return notes + quantize_linears(module, quantization.qlinear, group_size)
+
+
+def lower(program: Program) -> ExecutorchProgramManager:
+    manager = LLMEdgeManager(
+        model=program.module,
+        modelname=program.component,
+        max_seq_len=1,
+        use_kv_cache=True,
+        example_inputs=program.arguments(),
+    )
+    # One partitioner for quantized and float operators makes the fewest partitions.
+    partitioner = XnnpackPartitioner(configs=[*ALL_PARTITIONER_CONFIGS, EluConfig])
+    manager.to_edge_transform_and_lower([partitioner]).to_executorch()
+    return manager.export_program

@@ -1,0 +1,129 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The command line. Each verb imports what it needs, so that `run` starts at once."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from .errors import MoshiError
+from .export_moshi import BACKENDS, export
+from .files import whole_file
+from .presets import CACHE_TYPES, EMBEDDING_SCHEMES, LINEAR_SCHEMES, PRESETS
+
+_SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # As an exception, so that unfinished outputs are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options = vars(_parser().parse_args(argv))
+    try:
+        return options.pop("verb")(**options) or 0
+    except MoshiError as error:
+        _say(f"error: {error}")
+    except MemoryError:
+        _say("error: out of memory")
+    except BrokenPipeError:
+        # The reader has gone; Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _say(f"error: {error}")
+    except KeyboardInterrupt:
+        _say("error: interrupted")
+        return 130
+    return 1
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _export(**options: Any) -> None:
+    export(**options, progress=_say)
+
+
+def _run(**options: Any) -> None:
+    from .run import run_file
+
+    run_file(**options)
+
+
+def _info(bundle: str, context: int | None, json_path: str | None) -> None:
+    from .info import bundle_info, format_info
+
+    info = bundle_info(bundle, context)
+    _report(format_info(info), info, json_path)
+
+
+def _report(table: str, result: dict[str, Any], json_path: str | None) -> None:
+    if json_path != "-":
+        print(table)
+    if json_path:
+        with whole_file(json_path) as file:
+            file.write(json.dumps(result, indent=1).encode() + b"\n")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="executorch-moshi",
+        description="Export Kyutai's streaming speech models to ExecuTorch, and run them.",
+    )
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+
+    def verb(
+        name: str, action: Callable[..., int | None], text: str
+    ) -> Callable[..., Any]:
+        # No abbreviations: a later flag could make one ambiguous.
+        sub = verbs.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(verb=action)
+        return sub.add_argument
+
+    add = verb("export", _export, "turn a checkpoint into a bundle")
+    add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)
+    add("--output-dir", required=True, metavar="BUNDLE", help="the folder to write")
+    add("--backend", choices=BACKENDS, default="xnnpack")
+    add("--quantize", choices=list(PRESETS), default="int4", help="the preset (int4)")
+    add("--context", type=int, metavar="N", help="attention window, in 80 ms frames")
+    add("--revision", help="a branch, tag or commit on the hub")
+    add("--qlinear", choices=LINEAR_SCHEMES, help="the language model's linear layers")
+    add("--qlinear-group-size", type=int, metavar="N", help="for 8da4w; 0 is by row")
+    add("--qembedding", choices=EMBEDDING_SCHEMES, help="its embedding tables")
+    add("--qlinear-codec", choices=LINEAR_SCHEMES, help="Mimi's decoder")
+    add("--kv-cache", choices=CACHE_TYPES, help="the temporal transformer's cache")
+
+    add = verb("run", _run, "stream audio through a bundle")
+    add("bundle", metavar="BUNDLE")
+    add("--input", dest="input_path", required=True, metavar="AUDIO", help="- is stdin")
+    add("--output", dest="output_path", metavar="WAV", help="the generated speech")
+    add("--json", dest="json_path", metavar="FILE", help="text, word times and tokens")
+    add("--temperature", type=float, metavar="T", help="0 is greedy (the model's own)")
+    add("--top-k", type=int, metavar="K", help="0 keeps every token (the model's own)")
+    add("--seed", type=int, default=0, help="the same seed repeats a run (0)")
+    add(
+        "--max-tail",
+        type=float,
+        metavar="SECONDS",
+        help="most time after the input (20)",
+    )
+    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+
+    add = verb("info", _info, "show a bundle's contents and the memory that it needs")
+    add("bundle", metavar="BUNDLE")
+    add(
+        "--context", type=int, metavar="N", help="predict the memory for another window"
+    )
+    add("--json", dest="json_path", metavar="FILE", help="- is stdout")
+    return parser

@@ -1,0 +1,94 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Checkpoint in, bundle out: load, quantize and lower one program at a time.
+
+python -m examples.models.moshi.export_moshi --model SOURCE --output-dir BUNDLE
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from .bundle import staged_bundle
+from .config import MAX_CONTEXT
+from .errors import MoshiError
+from .presets import choose_quantization
+from .quiet import quiet_imports, quiet_python
+
+BACKENDS = ("xnnpack",)
+
+
+def export(
+    model: str | Path,
+    output_dir: str | Path,
+    *,
+    backend: str = "xnnpack",
+    quantize: str = "int4",
+    context: int | None = None,
+    revision: str | None = None,
+    qlinear: str | None = None,
+    qlinear_group_size: int | None = None,
+    qembedding: str | None = None,
+    qlinear_codec: str | None = None,
+    kv_cache: str | None = None,
+    progress: Callable[[str], None] = lambda line: None,
+) -> Path:
+    """Exports `model` (a hub id, a folder or "demo"), and returns the bundle's path.
+
+    The arguments are the flags of the `export` verb. `progress` gets a line a step.
+    """
+    quantization = choose_quantization(
+        quantize, qlinear, qlinear_group_size, qembedding, qlinear_codec, kv_cache
+    )
+    if backend not in BACKENDS:
+        raise MoshiError(f"--backend must be {' or '.join(BACKENDS)}, not {backend}")
+    if context is not None and not 1 <= context <= MAX_CONTEXT:
+        raise MoshiError(
+            f"--context must be from 1 to {MAX_CONTEXT} frames, not {context}"
+        )
+
+    started = time.monotonic()
+    with staged_bundle(output_dir) as folder:
+        progress(f"Reading {model}")
+        # The slow imports wait until the arguments, then the checkpoint, are good.
+        with quiet_imports():
+            from .checkpoint import open_checkpoint
+            from .manifest import write_attribution, write_manifest
+
+        checkpoint = open_checkpoint(model, revision)
+        write_attribution(folder, checkpoint.source, quantization)
+        trained = checkpoint.config.lm.temporal.context
+        if context:
+            checkpoint = checkpoint.with_context(context)
+            if context > trained:
+                progress(
+                    f"Note: the model was trained with a window of {trained} frames"
+                )
+        with quiet_imports():
+            from .lowering import write_program
+            from .programs import plan_programs
+
+        plan = plan_programs(checkpoint)
+        programs = []
+        for number, (name, load) in enumerate(plan.loaders.items(), 1):
+            progress(f"[{number}/{len(plan.loaders)}] Quantizing and lowering {name}")
+            with quiet_python():
+                programs.append(write_program(folder, name, load, quantization))
+            for note in programs[-1]["notes"]:
+                progress(f"  {name}: {note}")
+        write_manifest(folder, checkpoint, backend, quantization, programs, plan.stages)
+        size = sum(path.stat().st_size for path in folder.iterdir())
+    progress(
+        f"Wrote {output_dir}: {size / 1e6:,.1f} MB in {time.monotonic() - started:.0f} s"
+    )
+    return Path(output_dir)
+
+
+if __name__ == "__main__":
+    from .cli import main
+
+    sys.exit(main(["export", *sys.argv[1:]]))

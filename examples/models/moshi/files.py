@@ -1,0 +1,47 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Output files that appear whole or not at all."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from .errors import MoshiError
+
+
+@contextmanager
+def whole_file(path: str | Path) -> Iterator[BinaryIO]:
+    """Opens a file that replaces `path` only if the block ends without an error.
+
+    "-" is stdout.
+    """
+    if path == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    target = Path(path)
+    # A pipe or a device cannot be replaced.
+    in_place = target.exists() and not target.is_file()
+    partial = target if in_place else Path(f"{target}.partial-{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if not in_place:
+                file.flush()
+                os.fsync(file.fileno())
+        if not in_place:
+            partial.replace(target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise MoshiError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if not in_place and partial.exists():
+            partial.unlink()

@@ -1,0 +1,116 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""What a bundle holds, and the memory that it needs, without loading it."""
+
+from pathlib import Path
+from typing import Any
+
+from .bundle import MANIFEST, read_manifest
+from .errors import MoshiError
+
+# ExecuTorch's libraries, XNNPACK's workspace and the vocabulary, as measured.
+_RUNTIME_BYTES = 25_000_000
+
+_COPIED = (
+    "model",
+    "task",
+    "backend",
+    "format_version",
+    "quantization",
+    "sample_rate",
+    "frame_size",
+    "input_codebooks",
+    "output_codebooks",
+    "sampling",
+)
+
+
+def bundle_info(bundle: str | Path, context: int | None = None) -> dict[str, Any]:
+    """`context` asks about the same export with another window."""
+    if context is not None and context < 1:
+        raise MoshiError(f"--context must be 1 or more frames, not {context}")
+    manifest = read_manifest(bundle)
+    try:
+        return _describe(Path(bundle), manifest, context or manifest["context"])
+    except OSError as error:
+        raise MoshiError(
+            f"cannot read {error.filename}: {error.strerror}; copy the whole bundle"
+        ) from error
+    except (KeyError, TypeError, ZeroDivisionError) as error:
+        raise MoshiError(
+            f"{Path(bundle) / MANIFEST} is damaged ({error}); export the bundle again"
+        ) from error
+
+
+def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str, Any]:
+    programs = manifest["programs"]
+    for program in programs:
+        path = folder / program["file"]
+        if path.stat().st_size != program["bytes"]:
+            raise MoshiError(
+                f"{path} is not the size that was exported; copy the bundle again"
+            )
+
+    def cache_bytes(component: str) -> int:
+        # Programs that name the same cache share it.
+        sizes = {
+            p["inputs"][-1]: p["cache_bytes"]
+            for p in programs
+            if p["component"] == component
+        }
+        return sum(sizes.values())
+
+    memory = {
+        "weights": sum(program["bytes"] for program in programs),
+        "caches": cache_bytes("temporal") * context // manifest["context"]
+        + sum(map(cache_bytes, ("encoder", "depth", "decoder"))),
+        "runtime": _RUNTIME_BYTES,
+    }
+    shown = ("name", "bytes", "delegate_calls", "other_operators", "notes")
+    return {
+        **{key: manifest[key] for key in _COPIED},
+        "context": context,
+        "bundle_bytes": sum(
+            (folder / name).stat().st_size for name in manifest["files"]
+        ),
+        "memory_bytes": sum(memory.values()),
+        "memory": memory,
+        "programs": [{key: program[key] for key in shown} for program in programs],
+    }
+
+
+def format_info(info: dict[str, Any]) -> str:
+    def megabytes(count: int) -> str:
+        return f"{count / 1e6:,.1f} MB"
+
+    settings = dict(info["quantization"])
+    preset = settings.pop("preset")
+    seconds = info["context"] * info["frame_size"] / info["sample_rate"]
+    parts = ", ".join(f"{name} {megabytes(n)}" for name, n in info["memory"].items())
+    lines = [
+        f"Model         {info['model']} ({info['task']})",
+        f"Back end      {info['backend']}, bundle format {info['format_version']}",
+        f"Quantization  {preset}: "
+        + ", ".join(f"{k} {v}" for k, v in settings.items()),
+        f"Audio         {info['sample_rate']} Hz, {info['frame_size']} samples a frame, "
+        f"{info['input_codebooks']} codebooks in and {info['output_codebooks']} out",
+        f"Context       {info['context']} frames ({seconds:g} s)",
+        f"On disk       {megabytes(info['bundle_bytes'])}",
+        f"Memory        {megabytes(info['memory_bytes'])}: {parts}",
+        "",
+        f"{'Program':<14}{'Size':>11}  Delegate calls  Other operators",
+    ]
+    for program in info["programs"]:
+        others = ", ".join(
+            f"{count} {name.split('::')[-1]}"
+            for name, count in program["other_operators"].items()
+        )
+        lines.append(
+            f"{program['name']:<14}{megabytes(program['bytes']):>11}"
+            f"{program['delegate_calls']:>16}  {others}"
+        )
+        lines += [f"  {note}" for note in program["notes"]]
+    return "\n".join(lines)

@@ -1,0 +1,131 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Builds the C++ runner on first use, against the installed executorch wheel."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+from .errors import MoshiError
+
+SOURCE = Path(__file__).parent / "runner"
+_LIBRARY = "libmoshi.dylib" if sys.platform == "darwin" else "libmoshi.so"
+_PROGRAM = "moshi_runner"
+
+
+def library_path() -> Path:
+    """The shared library with the C API, built if need be."""
+    return _built() / _LIBRARY
+
+
+def runner_path() -> Path:
+    """The `moshi_runner` program, built if need be."""
+    return _built() / _PROGRAM
+
+
+def build_project(source: Path, folder: Path, options: Sequence[str] = ()) -> None:
+    """Configures and builds a CMake project that uses the executorch wheel."""
+    import cmake
+    import ninja
+
+    _require_compiler()
+    program = str(Path(cmake.CMAKE_BIN_DIR) / "cmake")
+    configure = [
+        *(program, "-S", str(source), "-B", str(folder), "-G", "Ninja"),
+        f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
+        f"-DCMAKE_PREFIX_PATH={_executorch_folder()}",
+        "-DCMAKE_BUILD_TYPE=Release",
+        *options,
+    ]
+    for command in (configure, [program, "--build", str(folder)]):
+        result = subprocess.run(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        if result.returncode:
+            log = folder.with_name(f"{folder.name}.log")
+            log.write_text(result.stdout)
+            raise MoshiError(
+                f"the runner did not build; the compiler's output is in {log}"
+            )
+
+
+@cache
+def _built() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+    folder = root.resolve() / f"runner-{_fingerprint()}"
+    if folder.is_dir():
+        return folder
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / "build.lock"):
+            if not folder.is_dir():
+                _build(folder)
+    except OSError as error:
+        raise MoshiError(
+            f"cannot build the runner in {root}: {error.strerror}; "
+            "set EXECUTORCH_MOSHI_CACHE to a folder that can be written"
+        ) from error
+    return folder
+
+
+def _build(folder: Path) -> None:
+    print("Building the C++ runner, once ...", file=sys.stderr, flush=True)
+    with tempfile.TemporaryDirectory(prefix="build-", dir=folder.parent) as work:
+        build_project(SOURCE, Path(work))
+        staged = Path(work) / "staged"
+        staged.mkdir()
+        for name in (_LIBRARY, _PROGRAM):
+            shutil.copy2(Path(work) / name, staged)
+        staged.rename(folder)
+
+
+def _fingerprint() -> str:
+    # The library finds ExecuTorch by its path, so that is part of the key.
+    identity = f"{importlib.metadata.version('executorch')} {_executorch_folder()}"
+    digest = hashlib.sha256(identity.encode())
+    for path in sorted(SOURCE.rglob("*")):
+        if path.suffix in (".cpp", ".h", ".txt"):
+            digest.update(str(path.relative_to(SOURCE)).encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _executorch_folder() -> Path:
+    spec = importlib.util.find_spec("executorch")
+    for folder in map(Path, spec and spec.submodule_search_locations or []):
+        if (folder / "share" / "cmake").is_dir():
+            return folder
+    raise MoshiError("the runner needs the executorch wheel: pip install executorch")
+
+
+def _require_compiler() -> None:
+    if sys.platform == "win32":
+        raise MoshiError("the runner builds on Linux and macOS; on Windows, use WSL")
+    chosen = os.environ.get("CXX", "").split()[:1]
+    if not any(map(shutil.which, chosen or ["c++", "g++", "clang++"])):
+        cure = (
+            "xcode-select --install"
+            if sys.platform == "darwin"
+            else "`sudo apt install g++` or `sudo dnf install gcc-c++`"
+        )
+        found = f"CXX={chosen[0]} was not found" if chosen else "none was found"
+        raise MoshiError(
+            f"the runner needs a C++17 compiler, and {found}; install one: {cure}"
+        )
