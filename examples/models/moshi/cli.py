@@ -103,6 +103,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--qembedding", choices=EMBEDDING_SCHEMES, help="its embedding tables")
     add("--qlinear-codec", choices=LINEAR_SCHEMES, help="Mimi's decoder")
     add("--kv-cache", choices=CACHE_TYPES, help="the temporal transformer's cache")
+    add(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="programs lowered at once (by cores and memory)",
+    )
 
     add = verb("run", _run, "stream audio through a bundle")
     add("bundle", metavar="BUNDLE")

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Checkpoint in, bundle out: load, quantize and lower one program at a time.
+"""Checkpoint in, bundle out: load, quantize and lower each program.
 
 python -m examples.models.moshi.export_moshi --model SOURCE --output-dir BUNDLE
 """
@@ -16,8 +16,8 @@ from pathlib import Path
 from .bundle import staged_bundle
 from .config import MAX_CONTEXT
 from .errors import MoshiError
+from .plan import plan_programs
 from .presets import choose_quantization
-from .quiet import quiet_imports, quiet_python
 
 BACKENDS = ("xnnpack",)
 
@@ -35,6 +35,7 @@ def export(
     qembedding: str | None = None,
     qlinear_codec: str | None = None,
     kv_cache: str | None = None,
+    jobs: int | None = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Path:
     """Exports `model` (a hub id, a folder or "demo"), and returns the bundle's path.
@@ -50,14 +51,16 @@ def export(
         raise MoshiError(
             f"--context must be from 1 to {MAX_CONTEXT} frames, not {context}"
         )
+    if jobs is not None and jobs < 1:
+        raise MoshiError(f"--jobs must be 1 or more, not {jobs}")
 
     started = time.monotonic()
     with staged_bundle(output_dir) as folder:
         progress(f"Reading {model}")
-        # The slow imports wait until the arguments, then the checkpoint, are good.
-        with quiet_imports():
-            from .checkpoint import open_checkpoint
-            from .manifest import write_attribution, write_manifest
+        # These import PyTorch, which can wait until the arguments are known to be good.
+        from .checkpoint import open_checkpoint
+        from .manifest import write_attribution, write_manifest
+        from .workers import default_jobs, write_programs
 
         checkpoint = open_checkpoint(model, revision)
         write_attribution(folder, checkpoint.source, quantization)
@@ -68,19 +71,11 @@ def export(
                 progress(
                     f"Note: the model was trained with a window of {trained} frames"
                 )
-        with quiet_imports():
-            from .lowering import write_program
-            from .programs import plan_programs
-
-        plan = plan_programs(checkpoint)
-        programs = []
-        for number, (name, load) in enumerate(plan.loaders.items(), 1):
-            progress(f"[{number}/{len(plan.loaders)}] Quantizing and lowering {name}")
-            with quiet_python():
-                programs.append(write_program(folder, name, load, quantization))
-            for note in programs[-1]["notes"]:
-                progress(f"  {name}: {note}")
-        write_manifest(folder, checkpoint, backend, quantization, programs, plan.stages)
+        specs = plan_programs(checkpoint.config.lm)
+        programs = write_programs(
+            folder, checkpoint, specs, quantization, jobs or default_jobs(), progress
+        )
+        write_manifest(folder, checkpoint, backend, quantization, specs, programs)
         size = sum(path.stat().st_size for path in folder.iterdir())
     progress(
         f"Wrote {output_dir}: {size / 1e6:,.1f} MB in {time.monotonic() - started:.0f} s"

@@ -6,7 +6,7 @@
 """Turns one program into a .pte file, and its entry in the manifest."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,20 @@ from executorch.exir.schema import DelegateCall, KernelCall
 from torch import Tensor, nn
 
 from .backends import xnnpack
+from .checkpoint import Checkpoint
+from .plan import ProgramSpec
 from .presets import Quantization
-from .programs import Program
+from .programs import load_program
 from .quantize import QuantizedTable
 
 
 def write_program(
-    folder: Path, name: str, load: Callable[[], Program], quantization: Quantization
+    folder: Path, checkpoint: Checkpoint, spec: ProgramSpec, quantization: Quantization
 ) -> dict[str, Any]:
-    program = load()
+    program = load_program(checkpoint, spec)
     notes = xnnpack.prepare(program, quantization)
     lowered = xnnpack.lower(program)
-    path = folder / f"{name}.pte"
+    path = folder / f"{spec.name}.pte"
     with path.open("wb") as file:
         lowered.write_to_file(file)
 
@@ -39,7 +41,7 @@ def write_program(
     )
     caches = _bytes(program.caches.values())
     return {
-        "name": name,
+        "name": spec.name,
         "file": path.name,
         "component": program.component,
         "bytes": size,

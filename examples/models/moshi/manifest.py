@@ -15,6 +15,7 @@ from typing import Any
 
 from .bundle import FORMAT_VERSION, MANIFEST
 from .checkpoint import Checkpoint
+from .plan import ProgramSpec
 from .presets import Quantization
 from .source import Source
 
@@ -27,13 +28,16 @@ def write_manifest(
     checkpoint: Checkpoint,
     backend: str,
     quantization: Quantization,
+    specs: list[ProgramSpec],
     programs: list[dict[str, Any]],
-    stages: dict[str, list[str]],
 ) -> None:
     """Call it last: the manifest lists the other files."""
     config, lm, source = checkpoint.config, checkpoint.config.lm, checkpoint.source
     shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
     (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(checkpoint)))
+    stages: dict[str, list[str]] = {}
+    for spec in specs:
+        stages.setdefault(spec.stage, []).append(spec.name)
     manifest = {
         "format_version": FORMAT_VERSION,
         "model": source.name,

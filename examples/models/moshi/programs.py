@@ -3,18 +3,14 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Cuts a model into the programs of a bundle, and names what flows between them.
+"""Loads each program of a bundle, and names what flows between them.
 
 The runner keeps one buffer for each name. A program reads its inputs from those buffers
 and its outputs are copied back, so a name is all that it takes to chain two programs, to
 carry state to the next frame, or to share a cache.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -22,11 +18,7 @@ from torch import Tensor, nn
 from . import weights
 from .checkpoint import Checkpoint
 from .mimi import MimiDecoder, MimiEncoder
-
-Component = Literal["encoder", "embedding", "temporal", "depth", "decoder"]
-
-# Export holds one program at a time, so this bounds its memory for any model.
-MAX_SHARD_WEIGHTS = 220_000_000
+from .plan import Component, ProgramSpec
 
 
 @dataclass
@@ -49,39 +41,18 @@ class Program:
         return self.inputs | self.history | self.caches
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How to load each program, and which of them each stage of a frame runs."""
-
-    loaders: dict[str, Callable[[], Program]]
-    stages: dict[str, list[str]]
-
-
-def plan_programs(checkpoint: Checkpoint) -> Plan:
-    config = checkpoint.config.lm
-    shards = _shards(checkpoint)
-    loaders: dict[str, Callable[[], Program]] = {
-        "encoder": partial(_encoder, checkpoint),
-        "embedding": partial(_embedding, checkpoint),
-    }
-    stages = {"encode": ["encoder"], "temporal": ["embedding"]}
-    for index, layers in enumerate(shards):
-        loaders[f"temporal_{index}"] = partial(_temporal, checkpoint, layers)
-        stages["temporal"].append(f"temporal_{index}")
-    for step in range(config.dep_q):
-        loaders[f"depth_{step}"] = partial(_depth, checkpoint, step)
-        stages[f"depth_{step}"] = [f"depth_{step}"]
-    loaders["decoder"] = partial(_decoder, checkpoint)
-    stages["decode"] = ["decoder"]
-    return Plan(loaders, stages)
-
-
-def _shards(checkpoint: Checkpoint) -> list[range]:
-    config = checkpoint.config.lm.temporal
-    layer_weights = config.dim * (4 * config.dim + 3 * config.hidden_dim)
-    count = math.ceil(config.num_layers / max(1, MAX_SHARD_WEIGHTS // layer_weights))
-    edges = [config.num_layers * i // count for i in range(count + 1)]
-    return [range(*pair) for pair in zip(edges, edges[1:])]
+def load_program(checkpoint: Checkpoint, spec: ProgramSpec) -> Program:
+    match spec.component:
+        case "encoder":
+            return _encoder(checkpoint)
+        case "embedding":
+            return _embedding(checkpoint)
+        case "temporal":
+            return _temporal(checkpoint, spec.span)
+        case "depth":
+            return _depth(checkpoint, spec.span.start)
+        case "decoder":
+            return _decoder(checkpoint)
 
 
 def _integers(*shape: int) -> Tensor:
