@@ -1,0 +1,45 @@
+# Each target sets up what it needs, in .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+CPP_FILES = $(shell git ls-files '*.c' '*.cpp' '*.h')
+
+.PHONY: demo test lint format clean
+
+demo: .venv/.dev
+	$(BIN)/python -m tests.seeded build/seeded
+	$(BIN)/executorch-moshi export --model build/seeded --output-dir demo-output
+	$(BIN)/executorch-moshi run demo-output --input tests/data/digits.flac --output demo-output/demo.wav
+	@echo "The weights are random, so the text and the audio are noise."
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/python .ci/build_release.py
+
+format: .venv/.dev
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CPP_FILES)
+
+clean:
+	rm -rf .venv build demo-output
+
+.venv/.product: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "The pinned versions need Python 3.11 or newer: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+# Kyutai's package asks for an older torch than ExecuTorch does, and runs on this one.
+.venv/.dev: .venv/.product
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps moshi
+	touch $@

@@ -1,0 +1,110 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Each checkpoint is written, and each bundle exported, once a run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import soundfile
+import torch
+
+from examples.models.moshi import export, native, runner_path
+
+from . import seeded, speech
+
+ROOT = Path(__file__).parent.parent
+
+# The reference's operators are tiny, and its threads crawl when the machine is busy.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def work(tmp_path_factory):
+    return tmp_path_factory.mktemp("moshi")
+
+
+@pytest.fixture(scope="session")
+def hibiki_checkpoint(work):
+    mimi = seeded.small_mimi([8, 6, 5, 4])
+    return seeded.write_checkpoint(work / "hibiki", seeded.SMALL_HIBIKI, mimi)
+
+
+@pytest.fixture(scope="session")
+def moshi_checkpoint(work):
+    """The newer key spelling, and a codec unlike Mimi: dilated, 4 tokens a frame."""
+    mimi = seeded.small_mimi([24, 20], n_residual_layers=2, kernel_size=5)
+    return seeded.write_checkpoint(
+        work / "moshi", seeded.SMALL_MOSHI, mimi, published=False
+    )
+
+
+@pytest.fixture(scope="session")
+def hibiki_bundle(hibiki_checkpoint, work):
+    return export(hibiki_checkpoint, work / "hibiki-bundle", quantize="none")
+
+
+@pytest.fixture(scope="session")
+def moshi_bundle(moshi_checkpoint, work):
+    return export(moshi_checkpoint, work / "moshi-bundle", quantize="none")
+
+
+@pytest.fixture(scope="session")
+def pcm():
+    """Five wraps of the small windows and a partial frame. Small Hibiki ends its tail."""
+    return speech.seconds(5.03, seed=11)
+
+
+@pytest.fixture(scope="session")
+def wav(pcm, work):
+    soundfile.write(work / "speech.wav", pcm, speech.RATE, "FLOAT")
+    return work / "speech.wav"
+
+
+@pytest.fixture(scope="session")
+def sanitized():
+    """The folder of the C++ tests, built with ASan, UBSan and warnings as errors."""
+    folder = ROOT / "build" / "sanitized"
+    options = [
+        "-DMOSHI_SANITIZE=ON",
+        "-DMOSHI_WERROR=ON",
+        "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
+    ]
+    native.build_project(ROOT / "tests" / "cpp", folder, options)
+    return folder
+
+
+def call(*command, stdin=b"", **options):
+    """Runs a command, with its stderr as text."""
+    result = subprocess.run(
+        [str(part) for part in command],
+        input=stdin,
+        capture_output=True,
+        cwd=ROOT,
+        **options,
+    )
+    result.stderr = result.stderr.decode()
+    return result
+
+
+def cli(*arguments, **options):
+    return call(sys.executable, "-m", "examples.models.moshi", *arguments, **options)
+
+
+def runner(*arguments, **options):
+    return call(runner_path(), *arguments, **options)
+
+
+def assert_clean_failure(result, *words):
+    """One line that names the cause, an ordinary exit status and no result."""
+    last = result.stderr.strip().splitlines()[-1]
+    assert result.returncode in (1, 2), result.stderr
+    assert last.startswith("error: ") and "Traceback" not in result.stderr, (
+        result.stderr
+    )
+    assert all(str(word) in last for word in words), last
+    assert result.stdout == b""

@@ -1,0 +1,23 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+cmake_minimum_required(VERSION 3.28)
+project(moshi_tests C CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+add_subdirectory(../../examples/models/moshi/runner runner)
+
+add_executable(
+  moshi_tests main.cpp json_test.cpp sampler_test.cpp session_test.cpp
+              transcript_test.cpp
+)
+target_link_libraries(moshi_tests PRIVATE moshi_core)
+
+add_executable(attention_driver attention_driver.cpp)
+target_link_libraries(attention_driver PRIVATE moshi_core)
+
+add_executable(c_example c_example.c)
+set_target_properties(c_example PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(c_example PRIVATE moshi moshi_options)

@@ -1,0 +1,63 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// Runs ring_attention for test_kernel.py: each step's qkv in, its output out.
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include <executorch/runtime/platform/runtime.h>
+
+#include "kernels/ring_attention.h"
+
+int main(int argc, char** argv) {
+  if (argc != 12) {
+    return 2;
+  }
+  executorch::runtime::runtime_init();
+  const std::string isa = argv[1];
+  const moshi::RowKernels* kernels =
+      isa == "avx2" ? moshi::avx2_kernels() : &moshi::scalar_kernels();
+  if (kernels == nullptr) {
+    return 77;
+  }
+  const bool int8 = std::string(argv[2]) == "int8";
+  moshi::RingAttention call{};
+  call.batch = std::atoi(argv[3]);
+  call.tokens = std::atoi(argv[4]);
+  call.heads = std::atoi(argv[5]);
+  call.kv_heads = std::atoi(argv[6]);
+  call.head_dim = std::atoi(argv[7]);
+  call.window = std::atoi(argv[8]);
+  call.max_period = std::atof(argv[9]);
+  call.interleaved = std::atoi(argv[10]) != 0;
+  call.step = std::atoll(argv[11]);
+  if (!moshi::is_supported(call)) {
+    return 3;
+  }
+
+  // Exact sizes let ASan see a stray access, and junk shows an unfilled slot
+  // read.
+  const size_t slots = call.batch * call.kv_heads * 2 * call.window;
+  const size_t row = call.batch * call.tokens * call.head_dim;
+  std::vector<char> cache(slots * call.head_dim * (int8 ? 1 : 4), 0x55);
+  std::vector<float> scales(slots, 1e6f);
+  std::vector<float> qkv(row * (call.heads + 2 * call.kv_heads)),
+      out(row * call.heads);
+  call.qkv = qkv.data();
+  call.cache = cache.data();
+  call.scales = int8 ? scales.data() : nullptr;
+  call.out = out.data();
+  for (; std::fread(qkv.data(), 4, qkv.size(), stdin) == qkv.size();
+       ++call.step) {
+    moshi::ring_attention(call, *kernels);
+    std::fwrite(out.data(), 4, out.size(), stdout);
+  }
+  return 0;
+}

@@ -1,0 +1,205 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Quantization, the finer flags, and how a bundle is put in place."""
+
+import copy
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from executorch.examples.models.llama.source_transformation import quantize as upstream
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from examples.models.moshi import (
+    MoshiError,
+    Session,
+    bundle_info,
+    export,
+    plan,
+    quantize,
+)
+from examples.models.moshi.bundle import staged_bundle
+from examples.models.moshi.config import parse_config
+from examples.models.moshi.fields import Fields
+from examples.models.moshi.model import SummedEmbedding
+
+from . import oracle, seeded
+from .conftest import ROOT, assert_clean_failure, call, cli
+
+
+def contents(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes()
+        for p in folder.rglob("*")
+        if p.is_file()
+    }
+
+
+def test_quantizing_by_blocks_equals_upstream_on_the_whole(monkeypatch):
+    monkeypatch.setattr(quantize, "_BLOCK_WEIGHTS", 1000)
+    torch.manual_seed(0)
+    for scheme, group in (("8da4w", 32), ("8da8w", 0)):
+        ours = nn.Linear(64, 100)
+        theirs = upstream.quantize(
+            copy.deepcopy(ours), scheme, group_size=group, quantize_with_hqq=group > 0
+        )
+        assert quantize.quantize_linears(ours, scheme, 32) == []
+        assert torch.equal(ours.weight.qdata, theirs.weight.qdata)
+        assert torch.allclose(ours.weight.scale, theirs.weight.scale)
+
+
+@pytest.mark.parametrize(("scheme", "low", "high"), [("8w", 40, 50), ("4w", 18, 26)])
+def test_quantized_tables_are_as_close_as_their_bits_allow(scheme, low, high):
+    torch.manual_seed(0)
+    module = SummedEmbedding([50, 20], 64).requires_grad_(False)
+    tokens = torch.randint(0, 20, (30, 2))
+    exact = module(tokens).numpy()
+    quantize.quantize_embeddings(module, scheme)
+    assert low < oracle.snr(exact, module(tokens).numpy()) < high
+
+
+@pytest.mark.parametrize("config", [seeded.HIBIKI_1B, seeded.MOSHI_7B])
+def test_shards_cover_each_layer_once(config):
+    lm = parse_config(Fields(config, "config")).lm
+    spans = [
+        spec.span for spec in plan.plan_programs(lm) if spec.component == "temporal"
+    ]
+    assert len(spans) > 1
+    assert [layer for span in spans for layer in span] == list(
+        range(config["num_layers"])
+    )
+
+
+def test_finer_flags_shards_and_replacing_a_bundle(
+    moshi_checkpoint, moshi_bundle, pcm, tmp_path
+):
+    """One export, since each takes half a minute."""
+    checkpoint = shutil.copytree(moshi_checkpoint, tmp_path / "checkpoint")
+    (checkpoint / "LICENSE").write_text("their terms")
+    bundle = shutil.copytree(moshi_bundle, tmp_path / "out" / "bündle dir")
+    (bundle / "mine.wav").write_text("keep me")
+    script = (
+        "import sys; from examples.models.moshi import cli, plan;"
+        "plan.MAX_SHARD_WEIGHTS = 1; sys.exit(cli.main())"
+    )
+    result = call(
+        *(
+            sys.executable,
+            "-c",
+            script,
+            "export",
+            "--model",
+            checkpoint,
+            "--output-dir",
+            bundle,
+        ),
+        *("--quantize", "int8", "--qlinear", "8da4w", "--qlinear-group-size", 64),
+        *(
+            "--qembedding",
+            "4w",
+            "--qlinear-codec",
+            "8da4w",
+            "--kv-cache",
+            "fp32",
+            "--context",
+            40,
+        ),
+    )
+    assert result.returncode == 0 and result.stdout == b"", result.stderr
+    ours = ("Reading", "Note", "Quantizing", "[", "  ", "Wrote")
+    assert all(line.startswith(ours) for line in result.stderr.splitlines()), (
+        result.stderr
+    )
+    assert "w2 uses 8da8w: its width 168 is no multiple of 64" in result.stderr
+    assert "wqkv uses groups of 32: its width 32 is no multiple of 64" in result.stderr
+    assert (bundle / "mine.wav").read_text() == "keep me"
+    assert (bundle / "LICENSE").read_text() == "their terms"
+    assert list(bundle.parent.iterdir()) == [bundle]
+
+    info = bundle_info(bundle)
+    assert info["context"] == 40 and "temporal_1" in [
+        p["name"] for p in info["programs"]
+    ]
+    assert (
+        info["memory"]["caches"]
+        == bundle_info(moshi_bundle, context=40)["memory"]["caches"]
+    )
+    shutil.rmtree(checkpoint)
+    with Session(moshi_bundle) as exact, Session(bundle) as rough:
+        run = exact.run(pcm)
+        exact.reset()
+        steps = list(zip(run.input_codes, run.frames, strict=True))[:10]
+        logits = [
+            np.concatenate([s.score(*step)[0] for step in steps])
+            for s in (exact, rough)
+        ]
+    assert 8 < oracle.snr(*logits) < 30
+
+
+def test_no_matrix_product_is_left_outside_xnnpack(hibiki_bundle):
+    light = "add cat eq _to_copy embedding argmax sum ring_attention".split()
+    for program in bundle_info(hibiki_bundle)["programs"]:
+        assert {name.split("::")[1] for name in program["other_operators"]} <= set(
+            light
+        )
+
+
+def test_a_failed_export_leaves_the_old_bundle(
+    hibiki_checkpoint, hibiki_bundle, tmp_path
+):
+    checkpoint = shutil.copytree(hibiki_checkpoint, tmp_path / "checkpoint")
+    (file,) = checkpoint.glob("tokenizer-*.safetensors")
+    state = {key: value.clone() for key, value in load_file(file).items()}
+    state["encoder.model.0.conv.conv.bias"][0] = torch.nan
+    save_file(state, file)
+    bundle = shutil.copytree(hibiki_bundle, tmp_path / "out" / "bundle")
+    before = contents(bundle.parent)
+    result = cli("export", "--model", checkpoint, "--output-dir", bundle)
+    assert_clean_failure(result, "encoder.model.0.conv.conv.bias", "NaN")
+    assert contents(bundle.parent) == before
+
+
+def test_an_interrupted_export_leaves_nothing(hibiki_checkpoint, tmp_path):
+    command = [sys.executable, "-m", "examples.models.moshi.export_moshi"]
+    command += ["--model", hibiki_checkpoint, "--output-dir", tmp_path / "bundle"]
+    with subprocess.Popen(
+        command, cwd=ROOT, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any(line.startswith("[1/") for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read().splitlines()[-1] == "error: interrupted"
+    assert process.returncode == 130 and not list(tmp_path.iterdir())
+
+
+def test_a_folder_of_other_files_is_never_emptied(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"name": "a web app"}))
+    with pytest.raises(MoshiError, match="holds other files"), staged_bundle(tmp_path):
+        pass
+    assert list(contents(tmp_path)) == ["manifest.json"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantize": "int3"}, "--quantize"),
+        ({"backend": "tpu"}, "--backend"),
+        ({"context": 0}, "--context"),
+        ({"jobs": 0}, "--jobs"),
+        ({"qlinear_group_size": 48}, "multiple of 32"),
+        ({"quantize": "int8", "qlinear_group_size": 64}, "only to 8da4w"),
+        ({"revision": "v1"}, "--revision"),
+    ],
+)
+def test_a_bad_option_is_named(hibiki_checkpoint, tmp_path, options, message):
+    with pytest.raises(MoshiError, match=message):
+        export(hibiki_checkpoint, tmp_path / "bundle", **options)
+    assert not list(tmp_path.iterdir())
