@@ -7,11 +7,9 @@ CPP_FILES = $(shell git ls-files '*.c' '*.cpp' '*.h')
 
 .PHONY: demo test lint format clean
 
-demo: .venv/.dev
-	$(BIN)/python -m tests.seeded build/seeded
-	$(BIN)/executorch-moshi export --model build/seeded --output-dir demo-output
-	$(BIN)/executorch-moshi run demo-output --input tests/data/digits.flac --output demo-output/demo.wav
-	@echo "The weights are random, so the text and the audio are noise."
+demo: .venv/.product
+	@echo "To use executorch-moshi yourself: . $(BIN)/activate"
+	$(BIN)/executorch-moshi demo --output-dir demo-output
 
 test: .venv/.dev
 	$(BIN)/python -m pytest

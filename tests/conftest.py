@@ -54,6 +54,33 @@ def moshi_bundle(moshi_checkpoint, work):
 
 
 @pytest.fixture(scope="session")
+def demo_run(work):
+    """The `demo` verb, in a process where opening a network connection is an error."""
+    script = """
+import sys
+from examples.models.moshi.cli import main
+
+def no_network(event, _):
+    assert event not in ("socket.connect", "socket.getaddrinfo"), event
+
+sys.addaudithook(no_network)
+sys.exit(main())
+"""
+    return call(
+        sys.executable, "-c", script, "demo", "--output-dir", work / "demo-int4"
+    )
+
+
+@pytest.fixture(scope="session")
+def demo_bundles(demo_run, work):
+    assert demo_run.returncode == 0, demo_run.stderr
+    others = {
+        p: export("demo", work / f"demo-{p}", quantize=p) for p in ("none", "int8")
+    }
+    return {"int4": work / "demo-int4", **others}
+
+
+@pytest.fixture(scope="session")
 def pcm():
     """Five wraps of the small windows and a partial frame. Small Hibiki ends its tail."""
     return speech.seconds(5.03, seed=11)

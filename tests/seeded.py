@@ -194,10 +194,6 @@ def _respell(state):
     for name in list(state):
         old = re.sub(r"in_projs\.\d+\.weight", "in_proj_weight", name)
         old = re.sub(r"out_projs\.\d+\.", "out_proj.", old)
-        old = old.replace("._initialized", ".inited")
-        old = old.replace("cluster_usage", "cluster_size").replace(
-            "embedding_sum", "embed_sum"
-        )
         stacks.setdefault(old, []).append(state.pop(name))
     joined = {}
     for name in list(stacks):

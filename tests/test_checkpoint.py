@@ -7,6 +7,7 @@
 
 import json
 import math
+import re
 import shutil
 
 import pytest
@@ -80,6 +81,29 @@ def test_both_spellings_give_the_same_tensors(hibiki_checkpoint, tmp_path):
         assert all(
             torch.equal(file[key], value.float()) for key, value in expected.items()
         )
+
+
+@pytest.mark.parametrize("old_sum", ["embed_avg", "embed_sum"])
+def test_old_codebook_names_are_read(folder, old_sum):
+    state = {
+        key: value.clone()
+        for key, value in load_file(folder / loaders.MIMI_NAME).items()
+    }
+    renames = {
+        "_initialized": "inited",
+        "cluster_usage": "cluster_size",
+        "embedding_sum": old_sum,
+    }
+    old = {
+        re.sub(r"\w+$", lambda m: renames.get(m[0], m[0]), k): v
+        for k, v in state.items()
+    }
+    save_file(old, folder / loaders.MIMI_NAME)
+    file = open_checkpoint(folder).mimi_tensors
+    renamed = state.keys() - old.keys()
+    assert len(renamed) == 12 and all(
+        torch.equal(file[key], state[key]) for key in renamed
+    )
 
 
 STACKED = "depformer.layers.1.self_attn.in_proj_weight"

@@ -8,7 +8,6 @@
 import copy
 import json
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -145,9 +144,10 @@ def test_finer_flags_shards_and_replacing_a_bundle(
     assert 8 < oracle.snr(*logits) < 30
 
 
-def test_no_matrix_product_is_left_outside_xnnpack(hibiki_bundle):
+@pytest.mark.parametrize("preset", ["none", "int8", "int4"])
+def test_no_matrix_product_is_left_outside_xnnpack(demo_bundles, preset):
     light = "add cat eq _to_copy embedding argmax sum ring_attention".split()
-    for program in bundle_info(hibiki_bundle)["programs"]:
+    for program in bundle_info(demo_bundles[preset])["programs"]:
         assert {name.split("::")[1] for name in program["other_operators"]} <= set(
             light
         )
@@ -175,7 +175,7 @@ def test_an_interrupted_export_leaves_nothing(hibiki_checkpoint, tmp_path):
         command, cwd=ROOT, stderr=subprocess.PIPE, text=True
     ) as process:
         assert any(line.startswith("[1/") for line in process.stderr)
-        process.send_signal(signal.SIGINT)
+        process.terminate()  # Ctrl-C takes the same path, but a shell may have masked it
         assert process.stderr.read().splitlines()[-1] == "error: interrupted"
     assert process.returncode == 130 and not list(tmp_path.iterdir())
 

@@ -10,7 +10,8 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 from .errors import MoshiError
@@ -59,16 +60,54 @@ def _run(**options: Any) -> None:
 def _info(bundle: str, context: int | None, json_path: str | None) -> None:
     from .info import bundle_info, format_info
 
-    info = bundle_info(bundle, context)
-    _report(format_info(info), info, json_path)
+    with _reporter(json_path) as report:
+        info = bundle_info(bundle, context)
+        report(format_info(info), info)
 
 
-def _report(table: str, result: dict[str, Any], json_path: str | None) -> None:
-    if json_path != "-":
-        print(table)
-    if json_path:
-        with whole_file(json_path) as file:
-            file.write(json.dumps(result, indent=1).encode() + b"\n")
+def _demo(output_dir: str) -> None:
+    from .demo import demo
+
+    demo(output_dir, _say)
+
+
+def _verify(json_path: str | None, **options: Any) -> None:
+    from .verify import format_report, verify
+
+    with _reporter(json_path) as report:
+        result = verify(**options, progress=_say)
+        report(format_report(result), result)
+    if not result["passed"]:
+        raise MoshiError(
+            f"the bundle differs from the reference at: {', '.join(result['faults'])}"
+        )
+
+
+def _bench(json_path: str | None, plot_path: str | None, **options: Any) -> None:
+    from .bench import bench, check_plot_path, plot
+
+    if plot_path:
+        check_plot_path(plot_path)
+    with _reporter(json_path) as report:
+        _say("Warming up, which by default lasts until the window is full, then timing")
+        table, result = bench(**options)
+        report(table, result)
+    if plot_path:
+        plot(result, plot_path)
+
+
+@contextmanager
+def _reporter(json_path: str | None) -> Iterator[Callable[[str, dict[str, Any]], None]]:
+    """Opens the JSON file before the long work, so that a wrong path wastes none."""
+    with whole_file(json_path) if json_path else nullcontext() as file:
+
+        def report(table: str, result: dict[str, Any]) -> None:
+            if json_path != "-":
+                print(table, flush=True)
+            if file:
+                file.write(json.dumps(result, indent=1).encode() + b"\n")
+
+        yield report
 
 
 class _Parser(argparse.ArgumentParser):
@@ -132,4 +171,30 @@ def _parser() -> argparse.ArgumentParser:
         "--context", type=int, metavar="N", help="predict the memory for another window"
     )
     add("--json", dest="json_path", metavar="FILE", help="- is stdout")
+
+    add = verb("demo", _demo, "export the embedded model and translate its clip")
+    add("--output-dir", default="demo-output", metavar="DIR", help="(demo-output)")
+
+    add = verb("verify", _verify, "hold a bundle against Kyutai's own code")
+    add("bundle", metavar="BUNDLE")
+    add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)
+    add("--revision", help="a branch, tag or commit on the hub")
+    add("--input", dest="input_path", metavar="AUDIO", help="(the embedded clip)")
+    add(
+        "--reference-dtype",
+        choices=["float32", "bfloat16"],
+        help="(float32 if it fits)",
+    )
+    add("--json", dest="json_path", metavar="FILE", help="- is stdout")
+
+    add = verb("bench", _bench, "time a bundle in moshi_runner")
+    add("bundle", metavar="BUNDLE")
+    add(
+        "--input", dest="input_path", metavar="AUDIO", help="looped (the embedded clip)"
+    )
+    add("--frames", type=int, metavar="N", help="frames to time (250)")
+    add("--warmup", type=int, metavar="N", help="frames before those (a full window)")
+    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+    add("--json", dest="json_path", metavar="FILE", help="- is stdout")
+    add("--plot", dest="plot_path", metavar="IMAGE", help="frame time over the run")
     return parser

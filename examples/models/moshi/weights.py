@@ -84,7 +84,7 @@ def load_encoder(file: TensorFile, config: MimiConfig, codebooks: int) -> MimiEn
         for index in range(codebooks):
             vectors = _code_vectors(file, index)
             yield f"codebooks.{index}.vectors.weight", vectors
-            yield f"codebooks.{index}.scores.weight", vectors
+            yield f"codebooks.{index}.scores.weight", vectors.clone()
             yield f"codebooks.{index}.scores.bias", -0.5 * vectors.square().sum(1)
 
     return _build(lambda: MimiEncoder(config, codebooks), tensors())
@@ -108,13 +108,17 @@ def load_decoder(file: TensorFile, config: MimiConfig, codebooks: int) -> MimiDe
 def _build(make: Callable[[], M], tensors: Named) -> M:
     with torch.device("meta"):
         module = make()
-    # Each gets storage of its own: ExecuTorch serializes a view's whole storage.
-    state = {
-        name: tensor.clone(memory_format=torch.contiguous_format)
-        for name, tensor in tensors
-    }
+    state = {name: _standalone(tensor) for name, tensor in tensors}
     module.load_state_dict(state, strict=True, assign=True)
     return module.requires_grad_(False).eval()
+
+
+def _standalone(tensor: Tensor) -> Tensor:
+    """ExecuTorch serializes the whole storage behind a view."""
+    whole = (
+        tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
+    )
+    return tensor if whole else tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _joined_tables(tables: Sequence[Tensor]) -> Tensor:

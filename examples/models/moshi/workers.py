@@ -49,10 +49,12 @@ def write_programs(
     """Writes each .pte file. Returns their manifest entries, in the order of `specs`."""
     jobs = min(jobs, len(specs))
     progress(f"Quantizing and lowering {len(specs)} programs, {jobs} at a time")
-    threads = str(max(1, loky.cpu_count() // jobs))
-    pool = loky.ProcessPoolExecutor(
-        jobs, initializer=_start, env={"OMP_NUM_THREADS": threads}
-    )
+    environment = {
+        "OMP_NUM_THREADS": str(max(1, loky.cpu_count() // jobs)),
+        # Or loky takes the libraries for a leak, and restarts the worker.
+        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
+    }
+    pool = loky.ProcessPoolExecutor(jobs, initializer=_start, env=environment)
     entries = {}
     try:
         # The many short depth steps go last, so that the workers finish together.

@@ -29,7 +29,7 @@ if not hasattr(torch.ops.moshi, "ring_attention"):
     )
 
     @torch.library.register_fake("moshi::ring_attention", lib=_library)
-    def _output(qkv: Tensor, step: Tensor, cache: Tensor, *_: Any) -> Tensor:
+    def _output(qkv: Tensor, step: Tensor, cache: Tensor, *rest: Any) -> Tensor:
         _, kv_heads, _, _, head_dim = cache.shape
         return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] - 2 * kv_heads * head_dim)
 

@@ -81,7 +81,13 @@ target_link_libraries(moshi PRIVATE moshi_core)
 target_include_directories(moshi INTERFACE include)
 
 add_executable(
-  moshi_runner cli/audio_reader.cpp cli/flags.cpp cli/main.cpp
-               cli/output_file.cpp cli/stream.cpp
+  moshi_runner
+  cli/audio_reader.cpp
+  cli/bench.cpp
+  cli/flags.cpp
+  cli/machine.cpp
+  cli/main.cpp
+  cli/output_file.cpp
+  cli/stream.cpp
 )
 target_link_libraries(moshi_runner PRIVATE moshi moshi_options)

@@ -13,7 +13,6 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
-#include <optional>
 
 #include "cli/failure.h"
 
@@ -36,9 +35,17 @@ usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
   --max_tail SECONDS    the most that Hibiki goes on after its input (default 20)
   --cpu_threads N       (default: the fast cores, up to 8)
   --help
+
+usage: moshi_runner --bench --model_path BUNDLE [--json_path FILE]
+
+  --bench               time each frame, on --audio_path looped or on a test tone
+  --warmup_frames N     frames run first (default: until the window is full)
+  --bench_frames N      frames timed (default 250)
 )";
 
 namespace {
+
+constexpr int kMaxFrames = 10000000;
 
 struct Value {
   std::string flag;
@@ -101,6 +108,10 @@ Flags parse_flags(int argc, const char* const* argv) {
       {"--top_k", [&](V v) { options.top_k = options.text_top_k = v.count(); }},
       {"--seed", [&](V v) { options.seed = v.whole(UINT64_MAX); }},
       {"--max_tail", [&](V v) { options.max_tail_seconds = v.number(); }},
+      {"--bench_frames",
+       [&](V v) { flags.bench_frames = v.count(kMaxFrames); }},
+      {"--warmup_frames",
+       [&](V v) { flags.warmup_frames = v.count(kMaxFrames); }},
       {"--cpu_threads", [&](V v) { options.threads = v.count(); }},
   };
 
@@ -109,6 +120,10 @@ Flags parse_flags(int argc, const char* const* argv) {
     if (argument == "--help" || argument == "-h") {
       flags.help = true;
       return flags;
+    }
+    if (argument == "--bench") {
+      flags.bench = true;
+      continue;
     }
     const size_t equals = argument.find('=');
     const std::string name = argument.substr(0, equals);
@@ -126,7 +141,10 @@ Flags parse_flags(int argc, const char* const* argv) {
   if (flags.model_path.empty()) {
     throw Failure("--model_path is required; see --help");
   }
-  if (flags.audio_path.empty()) {
+  if (flags.bench && (flags.bench_frames == 0 || !flags.output_path.empty())) {
+    throw Failure("--bench needs --bench_frames above 0, and no --output_path");
+  }
+  if (flags.audio_path.empty() && !flags.bench) {
     throw Failure("--audio_path is required; see --help");
   }
   if (flags.output_path == "-" && flags.json_path == "-") {

@@ -23,6 +23,9 @@ struct Flags {
   std::string json_path;
   AudioFormat input_format = AudioFormat::Wav;
   AudioFormat output_format = AudioFormat::Wav;
+  bool bench = false;
+  int bench_frames = 250;
+  int warmup_frames = -1; // a full window
   moshi_options options = moshi_default_options();
 };
 

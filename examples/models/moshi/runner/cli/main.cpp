@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "cli/bench.h"
 #include "cli/flags.h"
 #include "cli/stream.h"
 
@@ -27,6 +28,8 @@ int main(int argc, char** argv) {
     const Flags flags = parse_flags(argc, argv);
     if (flags.help) {
       std::fputs(kUsage, stdout);
+    } else if (flags.bench) {
+      run_bench(flags);
     } else {
       run_stream(flags);
     }

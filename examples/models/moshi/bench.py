@@ -1,0 +1,93 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The `bench` verb. moshi_runner does the timing, so that the memory is its alone."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .audio import create_wav, load_audio
+from .errors import MoshiError
+from .files import whole_file
+from .info import bundle_info
+from .native import runner_path
+from .source import EMBEDDED
+
+
+def bench(
+    bundle: str | Path,
+    *,
+    input_path: str | Path | None = None,
+    frames: int | None = None,
+    warmup: int | None = None,
+    threads: int | None = None,
+) -> tuple[str, dict[str, Any]]:
+    """Returns the runner's table, and the same as JSON."""
+    command = [str(runner_path()), "--bench", "--model_path", str(bundle)]
+    for ours, theirs, value, least in (
+        ("--frames", "--bench_frames", frames, 1),
+        ("--warmup", "--warmup_frames", warmup, 0),
+        ("--threads", "--cpu_threads", threads, 0),
+    ):
+        if value is not None and value < least:
+            raise MoshiError(f"{ours} must be {least} or more, not {value}")
+        command += [] if value is None else [theirs, str(value)]
+
+    sample_rate = bundle_info(bundle)["sample_rate"]
+    with tempfile.TemporaryDirectory() as folder:
+        audio, result = Path(folder) / "input.wav", Path(folder) / "result.json"
+        with create_wav(audio, sample_rate) as write:
+            write(load_audio(input_path or EMBEDDED / "clip.wav", sample_rate))
+        command += ["--audio_path", str(audio), "--json_path", str(result)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            _, found, message = done.stderr.strip().rpartition("error: ")
+            raise MoshiError(
+                message
+                if found
+                else f"moshi_runner ended with status {done.returncode}"
+            )
+        return done.stdout.rstrip(), json.loads(result.read_text())
+
+
+def check_plot_path(path: str | Path) -> str:
+    kind = Path(path).suffix.lower()[1:]
+    if kind not in ("png", "svg", "pdf"):
+        raise MoshiError(f"--plot must end in .png, .svg or .pdf, not {path}")
+    return kind
+
+
+def plot(result: dict[str, Any], path: str | Path) -> None:
+    """Frame time over the whole run, which shows the window filling and any throttling."""
+    from matplotlib.figure import Figure
+
+    times, budget = result["frame_ms"], result["budget_ms"]
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(
+        [i * budget / 1000 for i in range(len(times))],
+        times,
+        linewidth=0.6,
+        label="frame",
+    )
+    axes.axhline(
+        budget, color="tab:red", linestyle="--", label=f"real time ({budget:g} ms)"
+    )
+    axes.axvspan(
+        0, result["warmup_frames"] * budget / 1000, color="0.92", label="warm-up"
+    )
+    axes.set(
+        xlabel="seconds of audio",
+        ylabel="ms a frame",
+        ylim=(0, 1.2 * max(budget, *times)),
+    )
+    axes.set_title(f"{result['cpu']}, {result['threads']} threads")
+    axes.margins(x=0)
+    axes.legend(loc="upper right", ncols=3)
+    with whole_file(path) as file:
+        figure.savefig(file, format=check_plot_path(path), dpi=110)

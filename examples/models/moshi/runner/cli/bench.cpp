@@ -1,0 +1,236 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "cli/bench.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "cli/audio_reader.h"
+#include "cli/machine.h"
+#include "cli/output_file.h"
+#include "cli/stream.h"
+#include "cli/text.h"
+
+namespace moshi::cli {
+namespace {
+
+constexpr size_t kMaxInputFrames =
+    375; // more would only add to the memory measured
+constexpr std::pair<const char*, double moshi_times::*> kStages[] = {
+    {"encode", &moshi_times::encode},
+    {"temporal", &moshi_times::temporal},
+    {"depth", &moshi_times::depth},
+    {"decode", &moshi_times::decode},
+    {"total", &moshi_times::total}};
+
+struct Run {
+  moshi_info info;
+  moshi_stats stats;
+  size_t warmup;
+  std::vector<moshi_times> times; // of every frame, the warm-up too
+  int first_audio_frames = 0;
+  double first_audio_ms = 0; // with input that arrives in real time
+  int64_t memory_at_start = 0; // at the first audio, when every program has run
+  int64_t memory_at_end = 0;
+  int64_t peak_memory = 0;
+
+  double budget_ms() const {
+    return 1000.0 * info.frame_size / info.sample_rate;
+  }
+
+  bool full_window() const {
+    return warmup >= static_cast<size_t>(info.context);
+  }
+
+  /// By nearest rank, over the frames after the warm-up.
+  double percentile(double moshi_times::* stage, double share) const {
+    std::vector<double> values;
+    for (size_t i = warmup; i < times.size(); ++i) {
+      values.push_back(times[i].*stage);
+    }
+    std::sort(values.begin(), values.end());
+    return values
+        [static_cast<size_t>(
+             std::ceil(share * static_cast<double>(values.size()))) -
+         1];
+  }
+
+  double gigabytes_per_second() const {
+    return static_cast<double>(info.bytes_per_frame) / 1e6 /
+        percentile(&moshi_times::total, 0.5);
+  }
+
+  long long late_frames() const {
+    return std::count_if(
+        times.begin() + warmup, times.end(), [&](const moshi_times& frame) {
+          return frame.total > budget_ms();
+        });
+  }
+};
+
+/// Whole frames, to be looped.
+std::vector<float> load_input(
+    std::optional<AudioReader>& reader,
+    const moshi_info& info) {
+  const size_t frame = info.frame_size;
+  std::vector<float> pcm;
+  if (!reader) {
+    for (size_t i = 0; i < 25 * frame; ++i) {
+      pcm.push_back(
+          0.1f *
+          static_cast<float>(std::sin(
+              2e-6 * static_cast<double>(i) * static_cast<double>(i))));
+    }
+    return pcm;
+  }
+  reader->require_rate(info.sample_rate);
+  do {
+    pcm.resize(pcm.size() + frame);
+  } while (reader->read(&pcm[pcm.size() - frame], frame) == frame &&
+           pcm.size() < kMaxInputFrames * frame);
+  return pcm;
+}
+
+Run measure(const Flags& flags) {
+  std::optional<AudioReader> reader;
+  if (!flags.audio_path.empty()) {
+    reader.emplace(flags.audio_path, flags.input_format);
+  }
+  Run run{};
+  const SessionPtr session = open_session(flags, run.info);
+  const std::vector<float> input = load_input(reader, run.info);
+  run.warmup = flags.warmup_frames < 0 ? run.info.context : flags.warmup_frames;
+  run.times.resize(run.warmup + flags.bench_frames);
+
+  std::vector<float> pcm(run.info.frame_size);
+  for (size_t i = 0; i < run.times.size(); ++i) {
+    stop_if_interrupted();
+    moshi_output output;
+    checked(moshi_push(
+        session.get(), &input[i * pcm.size() % input.size()], pcm.size()));
+    checked(moshi_pull(session.get(), pcm.data(), pcm.size(), &output));
+    run.times[i] = output.times;
+    if (run.memory_at_start == 0) {
+      const double arrived = ++run.first_audio_frames * run.budget_ms();
+      run.first_audio_ms =
+          std::max(run.first_audio_ms, arrived) + output.times.total;
+      run.memory_at_start = output.samples > 0 ? resident_memory() : 0;
+    }
+  }
+  if (run.memory_at_start == 0) {
+    throw Failure("the run ended before the first audio; time more frames");
+  }
+  run.memory_at_end = resident_memory();
+  run.peak_memory = std::max(peak_resident_memory(), run.memory_at_end);
+  checked(moshi_get_stats(session.get(), &run.stats));
+  return run;
+}
+
+std::string table(const Run& run) {
+  std::string text = formatted(
+      "%s, %d threads, %zu frames after %zu to warm up; the window of %d was "
+      "%s\n\n%-12s%9s%9s%9s\n",
+      cpu_name().c_str(),
+      run.info.threads,
+      run.times.size() - run.warmup,
+      run.warmup,
+      run.info.context,
+      run.full_window() ? "full" : "not full",
+      "ms a frame",
+      "p50",
+      "p99",
+      "worst");
+  for (const auto& [name, stage] : kStages) {
+    text += formatted(
+        "%-12s%9.2f%9.2f%9.2f\n",
+        name,
+        run.percentile(stage, 0.5),
+        run.percentile(stage, 0.99),
+        run.percentile(stage, 1));
+  }
+  text += formatted(
+      "\nOver %g ms   %lld frames\n", run.budget_ms(), run.late_frames());
+  if (run.full_window()) {
+    text += formatted(
+        "Bandwidth    %.1f GB/s, for %.0f MB a frame\n",
+        run.gigabytes_per_second(),
+        static_cast<double>(run.info.bytes_per_frame) / 1e6);
+  }
+  return text +
+      formatted(
+             "Load         %.2f s\nFirst audio  %.0f ms after live input "
+             "starts\n"
+             "Memory       %.0f MB at peak, %+.2f%% over the run\n",
+             run.stats.load_ms / 1000,
+             run.first_audio_ms,
+             static_cast<double>(run.peak_memory) / 1e6,
+             100.0 *
+                 static_cast<double>(run.memory_at_end - run.memory_at_start) /
+                 static_cast<double>(run.memory_at_start));
+}
+
+std::string json(const Run& run) {
+  std::string fields, stages, frames;
+  const auto add = [&](const char* key, const std::string& value) {
+    append_item(fields, json_string(key) + ": " + value);
+  };
+  const auto number = [](double value) { return formatted("%.3f", value); };
+  for (const auto& [name, stage] : kStages) {
+    append_item(
+        stages,
+        formatted(
+            R"("%s": {"p50": %.3f, "p99": %.3f, "worst": %.3f})",
+            name,
+            run.percentile(stage, 0.5),
+            run.percentile(stage, 0.99),
+            run.percentile(stage, 1)));
+  }
+  for (const moshi_times& frame : run.times) {
+    append_item(frames, number(frame.total));
+  }
+  add("cpu", json_string(cpu_name()));
+  add("threads", std::to_string(run.info.threads));
+  add("context", std::to_string(run.info.context));
+  add("warmup_frames", std::to_string(run.warmup));
+  add("frames", std::to_string(run.times.size() - run.warmup));
+  add("full_window", run.full_window() ? "true" : "false");
+  add("budget_ms", number(run.budget_ms()));
+  add("ms", "{" + stages + "}");
+  add("late_frames", std::to_string(run.late_frames()));
+  add("bytes_per_frame", std::to_string(run.info.bytes_per_frame));
+  add("gb_per_second",
+      run.full_window() ? number(run.gigabytes_per_second()) : "null");
+  add("load_ms", number(run.stats.load_ms));
+  add("first_audio_ms", number(run.first_audio_ms));
+  add("first_audio_frames", std::to_string(run.first_audio_frames));
+  add("peak_rss_bytes", std::to_string(run.peak_memory));
+  add("start_rss_bytes", std::to_string(run.memory_at_start));
+  add("end_rss_bytes", std::to_string(run.memory_at_end));
+  add("frame_ms", "[" + frames + "]");
+  return "{" + fields + "}\n";
+}
+
+} // namespace
+
+void run_bench(const Flags& flags) {
+  std::optional<OutputFile> file;
+  if (!flags.json_path.empty()) {
+    file.emplace(flags.json_path);
+  }
+  const Run run = measure(flags);
+  std::fputs(table(run).c_str(), flags.json_path == "-" ? stderr : stdout);
+  if (file) {
+    file->write(json(run));
+    file->commit();
+  }
+}
+
+} // namespace moshi::cli

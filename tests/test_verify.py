@@ -1,0 +1,120 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""`verify` passes good bundles, and blames the right stage of bad ones."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from examples.models.moshi import MoshiError
+from examples.models.moshi.checkpoint import open_checkpoint
+from examples.models.moshi.lowering import write_program
+from examples.models.moshi.plan import plan_programs
+from examples.models.moshi.presets import PRESETS
+from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.verify import format_report, verify
+
+from .conftest import assert_clean_failure, call, cli
+
+
+@pytest.mark.parametrize("preset", ["none", "int8", "int4"])
+def test_good_bundles_pass(demo_bundles, preset):
+    report = verify(demo_bundles[preset], "demo")
+    assert report["passed"], format_report(report)
+    assert report["steps"] > 2 * report["context"]
+    assert len(report["code_agreement"]) == len(report["audio"]) == 4
+    assert (max(stream["kl"] for stream in report["audio"]) < 1e-6) == (
+        preset == "none"
+    )
+
+
+def test_a_dialogue_model_and_a_bfloat16_reference(moshi_bundle, moshi_checkpoint, wav):
+    for dtype in ("float32", "bfloat16"):
+        report = verify(
+            moshi_bundle, moshi_checkpoint, input_path=wav, reference_dtype=dtype
+        )
+        assert report["passed"], format_report(report)
+        assert (report["text"]["kl"] < 1e-8) == (dtype == "float32")
+
+
+def rebuilt(bundle, folder, checkpoint, names):
+    """A copy of the int4 `bundle`, with the named programs made from `checkpoint`."""
+    shutil.copytree(bundle, folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["context"] = checkpoint.config.lm.temporal.context
+    for index, spec in enumerate(plan_programs(checkpoint.config.lm)):
+        if spec.name in names:
+            manifest["programs"][index] = write_program(
+                folder, checkpoint, spec, PRESETS["int4"]
+            )
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
+
+
+def test_a_wrong_window_fails_the_verb(demo_bundles, tmp_path):
+    checkpoint = open_checkpoint("demo").with_context(4)
+    bundle = rebuilt(
+        demo_bundles["int4"], tmp_path / "bundle", checkpoint, ["temporal_0"]
+    )
+    result = cli(
+        "verify", bundle, "--model", "demo", "--json", tmp_path / "report.json"
+    )
+    assert result.returncode == 1 and result.stderr.endswith("at: temporal\n")
+    assert b"FAIL" in result.stdout and b"window is 4 frames" in result.stdout
+    assert json.loads((tmp_path / "report.json").read_text())["faults"] == ["temporal"]
+
+
+def swap_halves(weight):
+    return torch.cat(weight.chunk(2)[::-1])
+
+
+CODEBOOK = "quantizer.rvq_rest.vq.layers.0._codebook.embedding_sum"
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "programs", "faults"),
+    [
+        ("model", "transformer.layers.", ["temporal_0"], ["temporal"]),
+        ("model", "depformer.layers.", ["depth_0"], ["depth"]),
+        ("mimi", CODEBOOK, ["encoder", "decoder"], ["encoder", "decoder"]),
+    ],
+    ids=["temporal gate halves", "depth gate halves", "damaged codebook"],
+)
+def test_swapped_weights_fail_at_their_stage(
+    demo_bundles, tmp_path, file, key, programs, faults
+):
+    folder = shutil.copytree(EMBEDDED, tmp_path / "checkpoint")
+    state = load_file(EMBEDDED / f"{file}.safetensors")
+    for name in state:
+        if name.startswith(key) and name.endswith(("linear_in.weight", CODEBOOK)):
+            state[name] = swap_halves(state[name])
+    save_file(state, folder / f"{file}.safetensors")
+    bundle = rebuilt(
+        demo_bundles["int4"], tmp_path / "bundle", open_checkpoint(folder), programs
+    )
+    report = verify(bundle, "demo")
+    assert report["faults"] == faults, format_report(report)
+    assert report["code_agreement"][0] > 0.95  # the codebook before the damaged one
+
+
+def test_another_models_bundle_is_refused(hibiki_bundle):
+    with pytest.raises(MoshiError, match="was not exported from"):
+        verify(hibiki_bundle, "demo")
+
+
+def test_a_missing_reference_says_how_to_install_it(hibiki_bundle):
+    script = (
+        "import sys; sys.modules['moshi'] = None;"
+        "from examples.models.moshi.cli import main; sys.exit(main())"
+    )
+    result = call(
+        sys.executable, "-c", script, "verify", hibiki_bundle, "--model", "demo"
+    )
+    assert_clean_failure(result, "pip install --no-deps moshi==0.2.13")
