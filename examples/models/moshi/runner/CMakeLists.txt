@@ -64,6 +64,7 @@ add_library(
   core/json.cpp
   core/language_model.cpp
   core/manifest.cpp
+  core/program.cpp
   core/programs.cpp
   core/sampler.cpp
   core/session.cpp
@@ -74,7 +75,10 @@ add_library(
   kernels/row_kernels.cpp
   kernels/row_kernels_avx2.cpp
 )
-target_link_libraries(moshi_core PUBLIC moshi_options ${_executorch})
+find_package(Threads REQUIRED)
+target_link_libraries(
+  moshi_core PUBLIC moshi_options Threads::Threads ${_executorch}
+)
 
 add_library(moshi SHARED)
 target_link_libraries(moshi PRIVATE moshi_core)

@@ -12,15 +12,11 @@
 #include <string>
 #include <vector>
 
-#include <executorch/runtime/core/exec_aten/exec_aten.h>
-
 #include "core/error.h"
 #include "core/manifest.h"
+#include "core/program.h"
 
 namespace moshi {
-
-struct Buffer;
-class Program;
 
 /// Programs that run one after another.
 class Stage {
@@ -37,11 +33,8 @@ class Stage {
 /// to them. They hold all the state that there is.
 class Programs {
  public:
-  Programs();
-  ~Programs();
-
   /// `manifest` must outlive this object.
-  Error load(const Manifest& manifest);
+  Error load(const Manifest& manifest, int threads);
 
   Error find(const std::string& name, Stage& stage) const;
 
@@ -57,7 +50,7 @@ class Programs {
   Error find_buffer(const char* name, size_t count, T*& data) const;
 
   const Manifest* manifest_ = nullptr;
-  std::map<std::string, std::unique_ptr<Buffer>> buffers_;
+  Buffers buffers_;
   std::map<std::string, std::unique_ptr<Program>> programs_;
 };
 

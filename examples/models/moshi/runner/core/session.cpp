@@ -56,7 +56,7 @@ Session::Session(Manifest manifest, const moshi_options& options)
 Error Session::load() {
   Stopwatch watch;
   MOSHI_TRY(threads_.acquire(options_.threads));
-  MOSHI_TRY(programs_.load(manifest_));
+  MOSHI_TRY(programs_.load(manifest_, threads_.count()));
   MOSHI_TRY(codec_.bind(programs_));
   MOSHI_TRY(model_.bind(programs_));
   stats_.load_ms = watch.lap();

@@ -41,10 +41,12 @@ int pool_size = 0;
 int default_size() {
   // A frame waits on memory, which a few cores are enough to keep busy.
   constexpr uint32_t kEnough = 8;
+  const uint32_t all = std::thread::hardware_concurrency();
+  // 0 where the cores are not known to differ, as on x86.
   const uint32_t fast =
       executorch::extension::cpuinfo::get_num_performant_cores();
-  return static_cast<int>(std::clamp(
-      std::min(fast, std::thread::hardware_concurrency()), 1u, kEnough));
+  return static_cast<int>(
+      std::clamp(fast > 0 ? std::min(fast, all) : all, 1u, kEnough));
 }
 
 } // namespace

@@ -23,6 +23,16 @@
 namespace moshi {
 namespace {
 
+/// Asks for the `count` values that lie a little past `values`. The processor's
+/// own prefetcher stops at each page, and these loops wait on memory.
+template <typename T>
+MOSHI_AVX2 inline void prefetch_ahead(const T* values, int count) {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(values) + 2048;
+  for (size_t i = 0; i < count * sizeof(T); i += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(start + i));
+  }
+}
+
 MOSHI_AVX2 inline __m256 load(const float* values) {
   return _mm256_loadu_ps(values);
 }
@@ -94,6 +104,7 @@ MOSHI_AVX2 inline void dot(
   const __m128 scale = _mm_set1_ps(unit);
   int i = 0;
   for (; i + 4 <= count; i += 4) {
+    prefetch_ahead(rows + i * dim, 4 * dim);
     store<4>(
         _mm_mul_ps(scale, dot_rows<4>(query, rows + i * dim, dim)), scores + i);
   }
@@ -188,6 +199,7 @@ MOSHI_AVX2 inline void mix_columns(
     sums[v] = load(sum + 8 * v);
   }
   for (int i = 0; i < count; ++i, rows += dim) {
+    prefetch_ahead(rows, 8 * Vectors);
     const __m256 weight = _mm256_set1_ps(weights[i]);
     for (int v = 0; v < Vectors; ++v) {
       sums[v] = _mm256_fmadd_ps(weight, load(rows + 8 * v), sums[v]);
@@ -201,12 +213,17 @@ MOSHI_AVX2 inline void mix_columns(
 template <typename T>
 MOSHI_AVX2 void
 mix(const float* weights, const T* rows, int count, int dim, float* sum) {
-  int d = 0;
-  for (; d + 64 <= dim; d += 64) {
-    mix_columns<8>(weights, rows + d, count, dim, sum + d);
-  }
-  for (; d < dim; d += 16) {
-    mix_columns<2>(weights, rows + d, count, dim, sum + d);
+  // A few rows at a time, so that memory is read in order.
+  constexpr int kRows = 16;
+  for (int i = 0; i < count; i += kRows) {
+    const int some = std::min(kRows, count - i);
+    int d = 0;
+    for (; d + 64 <= dim; d += 64) {
+      mix_columns<8>(weights + i, rows + i * dim + d, some, dim, sum + d);
+    }
+    for (; d < dim; d += 16) {
+      mix_columns<2>(weights + i, rows + i * dim + d, some, dim, sum + d);
+    }
   }
 }
 

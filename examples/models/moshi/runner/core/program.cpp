@@ -1,0 +1,200 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "core/program.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include <executorch/extension/data_loader/mmap_data_loader.h>
+#include <executorch/extension/tensor/tensor_ptr_maker.h>
+
+namespace moshi {
+namespace {
+
+using executorch::extension::MmapDataLoader;
+using executorch::runtime::FreeableBuffer;
+using executorch::runtime::TensorInfo;
+
+constexpr const char* kMethod = "forward";
+
+/// Maps the file. XNNPACK unmaps each weight once it has packed it. Embedding
+/// tables stay mapped, and are paged in now so that no frame waits for the
+/// disk.
+class Loader : public executorch::runtime::DataLoader {
+ public:
+  explicit Loader(MmapDataLoader file) : file_(std::move(file)) {}
+
+  Result<FreeableBuffer>
+  load(size_t offset, size_t size, const SegmentInfo& segment) const override {
+    Result<FreeableBuffer> buffer = file_.load(offset, size, segment);
+    if (buffer.ok() && segment.segment_type == SegmentInfo::Type::Constant) {
+      const auto* bytes = static_cast<const volatile char*>(buffer->data());
+      for (size_t i = 0; i < size; i += 4096) {
+        [[maybe_unused]] const char byte = bytes[i];
+      }
+    }
+    return buffer;
+  }
+
+  Result<size_t> size() const override {
+    return file_.size();
+  }
+
+ private:
+  MmapDataLoader file_;
+};
+
+Error check_size(const ProgramSpec& spec) {
+  struct stat status;
+  if (stat(spec.path.c_str(), &status) != 0) {
+    return fail(
+        Error::InvalidProgram,
+        "cannot read %s: %s; copy the whole bundle",
+        spec.path.c_str(),
+        std::strerror(errno));
+  }
+  if (status.st_size != spec.bytes) {
+    return fail(
+        Error::InvalidProgram,
+        "%s has %lld bytes, and the manifest says %lld; copy the bundle again",
+        spec.path.c_str(),
+        static_cast<long long>(status.st_size),
+        static_cast<long long>(spec.bytes));
+  }
+  return Error::Ok;
+}
+
+/// Gives one of ExecuTorch's loading errors a message.
+Error explain(const ProgramSpec& spec, Error error) {
+  if (error == Error::Ok) {
+    return error;
+  }
+  const bool memory = error == Error::MemoryAllocationFailed;
+  return fail(
+      memory ? error : Error::InvalidProgram,
+      "cannot load %s (%s); %s",
+      spec.path.c_str(),
+      LogCapture::reason(error),
+      memory ? "`info` gives the memory needed" : "export the bundle again");
+}
+
+Error mismatch(const ProgramSpec& spec, const char* what) {
+  return fail(
+      Error::InvalidProgram,
+      "%s differs from the rest of the bundle in %s; export it again",
+      spec.path.c_str(),
+      what);
+}
+
+/// Null if a buffer of that name exists with another size or type.
+Buffer* find_or_add(
+    Buffers& buffers,
+    const std::string& name,
+    const Result<TensorInfo>& info) {
+  if (!info.ok()) {
+    return nullptr;
+  }
+  std::unique_ptr<Buffer>& buffer = buffers[name];
+  if (!buffer) {
+    buffer = std::make_unique<Buffer>(info->scalar_type(), info->nbytes());
+  }
+  return buffer->holds(info->scalar_type(), info->nbytes()) ? buffer.get()
+                                                            : nullptr;
+}
+
+} // namespace
+
+Result<std::unique_ptr<Program>> Program::open(
+    const ProgramSpec& spec,
+    Buffers& buffers) {
+  MOSHI_TRY(check_size(spec));
+  Result<MmapDataLoader> file = MmapDataLoader::from(
+      spec.path.c_str(), MmapDataLoader::MlockConfig::NoMlock);
+  MOSHI_TRY(explain(spec, file.error()));
+  std::unique_ptr<Program> program(
+      new Program(spec, std::make_unique<Loader>(std::move(*file))));
+  MOSHI_TRY(explain(
+      spec,
+      program->load(
+          executorch::runtime::Program::Verification::InternalConsistency)));
+  MOSHI_TRY(program->tie(buffers));
+  return program;
+}
+
+Error Program::tie(Buffers& buffers) {
+  const auto meta = method_meta(kMethod);
+  MOSHI_TRY(explain(spec_, meta.error()));
+  if (meta->num_inputs() != spec_.inputs.size() ||
+      meta->num_outputs() != spec_.outputs.size()) {
+    return mismatch(spec_, "its arguments");
+  }
+  for (size_t i = 0; i < spec_.inputs.size(); ++i) {
+    const Result<TensorInfo> info = meta->input_tensor_meta(i);
+    Buffer* const buffer = find_or_add(buffers, spec_.inputs[i], info);
+    if (buffer == nullptr) {
+      return mismatch(spec_, spec_.inputs[i].c_str());
+    }
+    inputs_.push_back(
+        executorch::extension::from_blob(
+            buffer->data(),
+            {info->sizes().begin(), info->sizes().end()},
+            info->scalar_type()));
+  }
+  for (size_t i = 0; i < spec_.outputs.size(); ++i) {
+    outputs_.push_back(
+        find_or_add(buffers, spec_.outputs[i], meta->output_tensor_meta(i)));
+    if (outputs_.back() == nullptr) {
+      return mismatch(spec_, spec_.outputs[i].c_str());
+    }
+  }
+  return Error::Ok;
+}
+
+Error Program::prepare() {
+  // XNNPACK's process-wide workspace and weight cache each hold a lock through
+  // every load and call, and no two of our programs have the same weights.
+  constexpr int kWorkspacePerProgram = 1;
+  executorch::runtime::BackendOptions<2> xnnpack;
+  executorch::runtime::LoadBackendOptionsMap options;
+  MOSHI_TRY(explain(
+      spec_,
+      xnnpack.set_option("workspace_sharing_mode", kWorkspacePerProgram)));
+  MOSHI_TRY(explain(spec_, xnnpack.set_option("weight_cache_enabled", false)));
+  MOSHI_TRY(
+      explain(spec_, options.set_options("XnnpackBackend", xnnpack.view())));
+  MOSHI_TRY(explain(spec_, load_method(kMethod, nullptr, nullptr, &options)));
+  method_ = methods_.at(kMethod).method.get();
+  return Error::Ok;
+}
+
+Error Program::run() {
+  Error error = Error::Ok;
+  for (size_t i = 0; i < inputs_.size() && error == Error::Ok; ++i) {
+    error = method_->set_input(executorch::runtime::EValue(*inputs_[i]), i);
+  }
+  if (error != Error::Ok || (error = method_->execute()) != Error::Ok) {
+    return fail(
+        Error::Internal,
+        "%s failed: %s",
+        spec_.path.c_str(),
+        LogCapture::reason(error));
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const auto& tensor = method_->get_output(i).toTensor();
+    std::memmove(
+        outputs_[i]->data(),
+        tensor.const_data_ptr(),
+        std::min(tensor.nbytes(), outputs_[i]->bytes()));
+  }
+  return Error::Ok;
+}
+
+} // namespace moshi
