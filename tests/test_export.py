@@ -138,7 +138,7 @@ def test_finer_flags_shards_and_replacing_a_bundle(
         exact.reset()
         steps = list(zip(run.input_codes, run.frames, strict=True))[:10]
         logits = [
-            np.concatenate([s.score(*step)[0] for step in steps])
+            np.concatenate([s.score(*step).text_logits for step in steps])
             for s in (exact, rough)
         ]
     assert 8 < oracle.snr(*logits) < 30

@@ -81,7 +81,7 @@ def test_statistics_cover_every_stage(moshi_bundle, pcm):
 
 def test_misuse_is_named(hibiki_bundle):
     for name in ("temperature", "top_k", "seed", "max_tail", "threads"):
-        with pytest.raises(MoshiError, match=name):
+        with pytest.raises(MoshiError, match=name.replace("_", "-")):
             Session(hibiki_bundle, **{name: -1})
     with Session(hibiki_bundle) as session:
         for audio in (np.zeros((2, 100)), np.zeros(100, np.int16)):

@@ -9,7 +9,9 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -30,9 +32,9 @@ def test_good_bundles_pass(demo_bundles, preset):
     assert report["passed"], format_report(report)
     assert report["steps"] > 2 * report["context"]
     assert len(report["code_agreement"]) == len(report["audio"]) == 4
-    assert (max(stream["kl"] for stream in report["audio"]) < 1e-6) == (
-        preset == "none"
-    )
+    # Each preset is as far from the reference as its bits say, and no nearer.
+    low, high = {"none": (90, 200), "int8": (35, 55), "int4": (20, 35)}[preset]
+    assert low < report["hidden_snr_db"] < high
 
 
 def test_a_dialogue_model_and_a_bfloat16_reference(moshi_bundle, moshi_checkpoint, wav):
@@ -102,6 +104,15 @@ def test_swapped_weights_fail_at_their_stage(
     report = verify(bundle, "demo")
     assert report["faults"] == faults, format_report(report)
     assert report["code_agreement"][0] > 0.95  # the codebook before the damaged one
+
+
+def test_a_window_that_the_input_cannot_test_is_refused(demo_bundles, tmp_path):
+    folder = shutil.copytree(EMBEDDED, tmp_path / "checkpoint")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"context": 500}))
+    soundfile.write(tmp_path / "short.wav", np.zeros(12000), 24000)
+    with pytest.raises(MoshiError, match="window is 24 frames.*500.*--input"):
+        verify(demo_bundles["none"], folder, input_path=tmp_path / "short.wav")
 
 
 def test_another_models_bundle_is_refused(hibiki_bundle):

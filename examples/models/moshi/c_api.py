@@ -47,6 +47,7 @@ class Info(ctypes.Structure):
         ("output_codebooks", c_int32),
         ("card", c_int32),
         ("text_card", c_int32),
+        ("dim", c_int32),
         ("context", c_int32),
         ("threads", c_int32),
         ("bytes_per_frame", c_int64),
@@ -90,7 +91,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_reset": [c_void_p],
     "moshi_encode": 3 * [c_void_p],
     "moshi_decode": 3 * [c_void_p],
-    "moshi_score": 4 * [c_void_p],
+    "moshi_score": 5 * [c_void_p],
 }
 
 

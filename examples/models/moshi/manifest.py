@@ -53,6 +53,7 @@ def write_manifest(
         "card": lm.card,
         "text_card": lm.text_card,
         "end_of_text": checkpoint.tokenizer.eos_id(),
+        "dim": lm.temporal.dim,
         "context": lm.temporal.context,
         "delays": lm.delays,
         "sampling": asdict(config.sampling),

@@ -27,6 +27,7 @@ class Step:
     input_codes: list[int]
     logits: list[Samples] = field(default_factory=list)  # text, then each codebook
     chosen: list[int] = field(default_factory=list)
+    hidden: Samples | None = None  # the temporal transformer's output
 
 
 @dataclass
@@ -56,8 +57,10 @@ def trace_reference(checkpoint: Checkpoint, pcm: Samples, dtype: str) -> Trace:
     mimi, model = info.get_mimi(), info.get_moshi(dtype=getattr(torch, dtype))
     trace = Trace()
 
-    def keep_logits(_module: Any, _inputs: Any, logits: torch.Tensor) -> None:
+    def keep_logits(head: Any, inputs: Any, logits: torch.Tensor) -> None:
         trace.steps[-1].logits.append(logits.float().flatten().numpy())
+        if head is model.text_linear:
+            trace.steps[-1].hidden = inputs[0].float().flatten().numpy()
 
     def keep_tokens(tokens: torch.Tensor) -> None:
         trace.steps[-1].chosen += tokens.flatten().tolist()

@@ -6,7 +6,6 @@
 """The Python face of the C++ runner. It needs neither PyTorch nor the checkpoint."""
 
 import ctypes
-import math
 import os
 import weakref
 from collections.abc import Iterable, Iterator
@@ -70,6 +69,13 @@ class Stats:
     tail_capped: bool  # `max_tail` ended the stream, and not the model
 
 
+@dataclass(frozen=True)
+class Scores:
+    text_logits: Samples  # [text_card]
+    audio_logits: Samples  # [output_codebooks, card]
+    hidden: Samples  # [dim], the temporal transformer's output
+
+
 class Session:
     """One stream through a bundle. One thread at a time may use it.
 
@@ -88,17 +94,16 @@ class Session:
         max_tail: float | None = None,
         threads: int | None = None,
     ) -> None:
-        for name, value, limit in (
-            ("temperature", temperature, math.inf),
-            ("top_k", top_k, 2**31),
-            ("seed", seed, 2**64),
-            ("max_tail", max_tail, math.inf),
-            ("threads", threads, 2**31),
+        for flag, value, limit in (
+            ("--temperature", temperature, 1e30),
+            ("--top-k", top_k, 2**31),
+            ("--seed", seed, 2**64),
+            ("--max-tail", max_tail, 1e30),
+            ("--threads", threads, 2**31),
         ):
             if value is not None and not 0 <= value < limit:
-                raise MoshiError(
-                    f"{name} must be 0 or more and below {limit}, not {value}"
-                )
+                problem = "is too large" if value > 0 else "must be 0 or more"
+                raise MoshiError(f"{flag} {problem}: {value}")
         self._native = c_api.library()
         options = self._native.moshi_default_options()
         if temperature is not None:
@@ -194,23 +199,19 @@ class Session:
         self._native.moshi_decode(self._open(), given.ctypes.data, pcm.ctypes.data)
         return pcm
 
-    def score(
-        self, input_codes: ArrayLike, chosen: ArrayLike
-    ) -> tuple[Samples, Samples]:
-        """One step of the language model, made to pick `chosen` (text, then codes).
-
-        Returns the logits of the text [text_card] and the audio [codebooks, card].
-        """
+    def score(self, input_codes: ArrayLike, chosen: ArrayLike) -> Scores:
+        """One step of the language model, made to pick `chosen` (text, then codes)."""
         info = self._info
         codes = _tokens("input_codes", input_codes, info.input_codebooks)
         forced = _tokens("chosen", chosen, 1 + info.output_codebooks)
         logits = np.empty(
             info.text_card + info.output_codebooks * info.card, np.float32
         )
-        self._native.moshi_score(
-            self._open(), codes.ctypes.data, forced.ctypes.data, logits.ctypes.data
-        )
-        return logits[: info.text_card], logits[info.text_card :].reshape(-1, info.card)
+        hidden = np.empty(info.dim, np.float32)
+        arrays = (codes, forced, logits, hidden)
+        self._native.moshi_score(self._open(), *(array.ctypes.data for array in arrays))
+        text, audio = np.split(logits, [info.text_card])
+        return Scores(text, audio.reshape(-1, info.card), hidden)
 
     def _open(self) -> ctypes.c_void_p:
         if not self._closer.alive:

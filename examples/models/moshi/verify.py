@@ -12,10 +12,10 @@ reference's tokens, so that one difference does not spoil what follows it.
 import gc
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,11 +40,16 @@ class Thresholds:
     min_code_agreement: float
     min_top1: float
     max_kl: float  # nats, the mean over steps
-    min_snr_db: float
+    min_model_snr_db: float  # of the temporal output, and of the logits
+    min_decoder_snr_db: float
 
 
 # By the coarsest numbers in the language model, and in the decoder.
-_LANGUAGE_MODEL = {"none": (0.97, 1e-4), "int8": (0.70, 0.05), "int4": (0.40, 0.30)}
+_LANGUAGE_MODEL = {
+    "none": (0.97, 1e-4, 60.0),
+    "int8": (0.70, 0.05, 18.0),
+    "int4": (0.40, 0.30, 10.0),
+}
 _DECODER = {"none": 60.0, "8da8w": 18.0, "8da4w": 6.0}
 
 
@@ -63,14 +68,24 @@ def verify(
     pcm = load_audio(input_path or EMBEDDED / "clip.wav", info["sample_rate"])
     if not 0.5 <= len(pcm) / info["sample_rate"] <= MAX_SECONDS:
         raise MoshiError(f"--input must last from 0.5 to {MAX_SECONDS} seconds")
+    manifest = read_manifest(bundle)
+    if revision is None and model == manifest["model"]:
+        revision = manifest.get("revision")
     checkpoint = open_checkpoint(model, revision)
-    _check_same_sizes(bundle, checkpoint)
+    _check_same_sizes(manifest, checkpoint)
     dtype = reference_dtype or _dtype_that_fits(checkpoint)
     if dtype not in ("float32", "bfloat16"):
         raise MoshiError(f"--reference-dtype must be float32 or bfloat16, not {dtype}")
 
     progress(f"Running Kyutai's code in {dtype}")
     trace = trace_reference(checkpoint, pcm, dtype)
+    window, theirs = info["context"], checkpoint.config.lm.temporal.context
+    if window != theirs and len(trace.steps) <= min(window, theirs):
+        seconds = min(window, theirs) * info["frame_size"] / info["sample_rate"]
+        raise MoshiError(
+            f"the bundle's window is {window} frames and the checkpoint's is {theirs}; "
+            f"to measure what that costs, give an --input well over {seconds:g} seconds long"
+        )
     gc.collect()  # the reference model goes before ours is loaded
     progress("Running the bundle")
     with Session(bundle) as session:
@@ -86,23 +101,24 @@ def verify(
         "preset": info["quantization"]["preset"],
         "reference_dtype": dtype,
         "steps": len(trace.steps),
-        "context": info["context"],
-        "reference_context": checkpoint.config.lm.temporal.context,
+        "context": window,
+        "reference_context": theirs,
     }
 
 
-def _check_same_sizes(bundle: str | Path, checkpoint: Checkpoint) -> None:
-    manifest, lm = read_manifest(bundle), checkpoint.config.lm
+def _check_same_sizes(manifest: dict[str, Any], checkpoint: Checkpoint) -> None:
+    lm = checkpoint.config.lm
     for key, theirs in (
         ("input_codebooks", lm.input_codebooks),
         ("output_codebooks", lm.dep_q),
+        ("dim", lm.temporal.dim),
         ("card", lm.card),
         ("text_card", lm.text_card),
         ("frame_size", checkpoint.mimi_config.frame_size),
     ):
         if manifest.get(key) != theirs:
             raise MoshiError(
-                f"{bundle} was not exported from {checkpoint.source}: its {key} is "
+                f"the bundle was not exported from {checkpoint.source}: its {key} is "
                 f"{manifest.get(key)}, not {theirs}; it names {manifest['model']}"
             )
 
@@ -127,88 +143,97 @@ def _measure(session: Session, trace: Trace) -> dict[str, Any]:
     same_codes = [
         np.equal(session.encode(frame), codes) for frame, codes in trace.encoded
     ]
-    scores = []
+    streams, hidden = [], []
     for step in trace.steps:
-        text, audio = session.score(step.input_codes, step.chosen)
-        scores.append(
-            [_compare(*pair) for pair in zip(step.logits, [text, *audio], strict=True)]
-        )
-    streams = [{"top1": top1, "kl": kl} for top1, kl in np.mean(scores, 0).tolist()]
-    signal = noise = 1e-30
-    for codes, pcm in trace.decoded:
-        signal += float(np.square(pcm).sum())
-        noise += float(
-            np.square(np.nan_to_num(pcm - session.decode(codes), nan=1.0)).sum()
-        )
+        ours = session.score(step.input_codes, step.chosen)
+        logits = zip(step.logits, [ours.text_logits, *ours.audio_logits], strict=True)
+        streams.append([_compare(*pair) for pair in logits])
+        hidden.append(_powers(step.hidden, ours.hidden))
+    text, *audio = (
+        {"top1": top1, "kl": kl, "snr_db": _decibels(*powers)}
+        for top1, kl, *powers in np.mean(streams, 0).tolist()
+    )
+    decoded = [_powers(pcm, session.decode(codes)) for codes, pcm in trace.decoded]
     return {
         "code_agreement": np.mean(same_codes, 0).tolist(),
-        "text": streams[0],
-        "audio": streams[1:],
-        "decoder_snr_db": 10 * math.log10(signal / noise),
+        "hidden_snr_db": _decibels(*np.sum(hidden, 0)),
+        "text": text,
+        "audio": audio,
+        "decoder_snr_db": _decibels(*np.sum(decoded, 0)),
     }
 
 
-def _compare(theirs: np.ndarray, ours: np.ndarray) -> tuple[float, float]:
-    """Whether the best token is the same, and KL(theirs || ours)."""
+def _powers(theirs: Any, ours: Any) -> tuple[float, float]:
+    """Of the signal, and of the error, in which a NaN counts as a large one."""
+    error = np.nan_to_num(
+        np.subtract(theirs, ours, dtype=float), nan=1e6, posinf=1e6, neginf=1e6
+    )
+    return float(np.square(theirs).sum()), float(np.square(error).sum())
+
+
+def _decibels(signal: float, error: float) -> float:
+    return 10 * math.log10((signal + 1e-30) / (error + 1e-30))
+
+
+def _compare(theirs: np.ndarray, ours: np.ndarray) -> tuple[float, ...]:
+    """Whether the best token is the same, KL(theirs || ours), and the logits' powers."""
     p, q = (
         torch.from_numpy(x).nan_to_num().double().log_softmax(0) for x in (theirs, ours)
     )
-    return float(p.argmax() == q.argmax()), max(0.0, float((p.exp() * (p - q)).sum()))
+    kl = max(0.0, float((p.exp() * (p - q)).sum()))
+    # Centred, because a shift of every logit changes nothing.
+    powers = _powers(theirs - theirs.mean(), ours - ours.mean())
+    return float(p.argmax() == q.argmax()), kl, *powers
 
 
-def _stream_passes(stream: dict[str, float], limits: Thresholds) -> bool:
-    return stream["top1"] >= limits.min_top1 and stream["kl"] <= limits.max_kl
+class _Check(NamedTuple):
+    stage: str
+    subject: str
+    measured: str
+    threshold: str
+    passed: bool
 
 
-def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
-    faults = []
-    if min(measured["code_agreement"]) < limits.min_code_agreement:
-        faults.append("encoder")
-    # The depth transformer reads the temporal one, so it is to blame only on its own.
-    if not _stream_passes(measured["text"], limits):
-        faults.append("temporal")
-    elif not all(_stream_passes(stream, limits) for stream in measured["audio"]):
-        faults.append("depth")
-    if measured["decoder_snr_db"] < limits.min_snr_db:
-        faults.append("decoder")
-    return faults
-
-
-def format_report(report: dict[str, Any]) -> str:
-    limits = Thresholds(**report["thresholds"])
-    lines = [f"{'Stage':<10}{'Stream':<13}{'Measured':<30}Threshold"]
-
-    def row(stage: str, stream: str, value: str, limit: str, passed: bool) -> None:
-        lines.append(
-            f"{stage:<10}{stream:<13}{value:<30}{limit:<28}{'ok' if passed else 'FAIL'}"
+def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
+    def snr(stage: str, subject: str, value: float, least: float) -> _Check:
+        return _Check(
+            stage, subject, f"SNR {value:.1f} dB", f"{least:g} dB", value >= least
         )
 
     least = limits.min_code_agreement
-    for i, share in enumerate(report["code_agreement"]):
-        row(
+    for i, share in enumerate(measured["code_agreement"]):
+        yield _Check(
             "encoder",
             f"codebook {i}",
             f"{share:.1%} of codes",
-            f">= {least:.0%}",
+            f"{least:.0%}",
             share >= least,
         )
-    for i, stream in enumerate([report["text"], *report["audio"]]):
-        row(
+    least = limits.min_model_snr_db
+    yield snr("temporal", "output", measured["hidden_snr_db"], least)
+    for i, stream in enumerate([measured["text"], *measured["audio"]]):
+        top1, kl, snr_db = stream["top1"], stream["kl"], stream["snr_db"]
+        yield _Check(
             "depth" if i else "temporal",
             f"codebook {i - 1}" if i else "text",
-            f"top-1 {stream['top1']:.1%}, KL {stream['kl']:.2g}",
-            f">= {limits.min_top1:.0%}, <= {limits.max_kl:g}",
-            _stream_passes(stream, limits),
+            f"top-1 {top1:.1%}, KL {kl:.2g}, SNR {snr_db:.1f} dB",
+            f"{limits.min_top1:.0%}, {limits.max_kl:g}, {least:g} dB",
+            top1 >= limits.min_top1 and kl <= limits.max_kl and snr_db >= least,
         )
-    snr = report["decoder_snr_db"]
-    row(
-        "decoder",
-        "audio",
-        f"SNR {snr:.1f} dB",
-        f">= {limits.min_snr_db:g} dB",
-        snr >= limits.min_snr_db,
-    )
+    yield snr("decoder", "audio", measured["decoder_snr_db"], limits.min_decoder_snr_db)
 
+
+def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
+    failed = dict.fromkeys(c.stage for c in _checks(measured, limits) if not c.passed)
+    # The depth transformer reads the temporal one, so it is to blame only on its own.
+    return [stage for stage in failed if stage != "depth" or "temporal" not in failed]
+
+
+def format_report(report: dict[str, Any]) -> str:
+    row = "{:<10}{:<13}{:<42}{:<22}{}".format
+    lines = [row("Stage", "Subject", "Measured", "Threshold", "Result")]
+    for *cells, passed in _checks(report, Thresholds(**report["thresholds"])):
+        lines.append(row(*cells, "ok" if passed else "FAIL"))
     lines += [
         "",
         f"{report['steps']} steps against Kyutai's code in {report['reference_dtype']}.",
@@ -222,6 +247,8 @@ def format_report(report: dict[str, Any]) -> str:
         lines.append(
             f"The window of {window} frames never filled; a longer --input tests that."
         )
+    if report["preset"] == "int4" and {"temporal", "depth"} & set(report["faults"]):
+        lines.append("Four bits may cost this model too much: try --quantize int8.")
     lines.append(
         "Passed." if report["passed"] else f"Failed at: {', '.join(report['faults'])}."
     )

@@ -190,8 +190,10 @@ moshi_status moshi_score(
     moshi_session* session,
     const int32_t* input_codes,
     const int32_t* chosen,
-    float* logits) {
-  return guarded(__func__, session && input_codes && chosen && logits, [&] {
-    return session->score(input_codes, chosen, logits);
-  });
+    float* logits,
+    float* hidden) {
+  return guarded(
+      __func__, session && input_codes && chosen && logits && hidden, [&] {
+        return session->score(input_codes, {chosen, logits, hidden});
+      });
 }

@@ -53,6 +53,7 @@ Error LanguageModel::bind(const Programs& programs) {
   MOSHI_TRY(programs.find("temporal", temporal_));
   MOSHI_TRY(programs.find("tokens", manifest_.delays.size(), tokens_));
   MOSHI_TRY(programs.find("temporal_step", 1, temporal_step_));
+  MOSHI_TRY(programs.find("hidden", manifest_.dim, hidden_));
   MOSHI_TRY(programs.find("text_logits", manifest_.text_card, text_logits_));
   for (size_t i = 0; i < depth_.size(); ++i) {
     MOSHI_TRY(programs.find("depth_" + std::to_string(i), depth_[i]));
@@ -83,6 +84,9 @@ Result<const int32_t*> LanguageModel::step(
   Stopwatch watch;
   delays_.begin(*temporal_step_, input_codes, tokens_);
   MOSHI_TRY(temporal_.run());
+  if (forcing) {
+    std::copy_n(hidden_, manifest_.dim, forcing->hidden);
+  }
   choose(0, text_sampler_, text_logits_, manifest_.text_card);
   times.temporal += watch.lap();
 

@@ -21,10 +21,11 @@ namespace moshi {
 /// The temporal and depth transformers, with their delays and sampling.
 class LanguageModel {
  public:
-  /// Tokens to take in place of sampling, and where to put all the logits.
+  /// Tokens to take in place of sampling, and where to put what was computed.
   struct Forcing {
     const int32_t* chosen;
     float* logits;
+    float* hidden;
   };
 
   LanguageModel(const Manifest& manifest, const moshi_options& options);
@@ -57,6 +58,7 @@ class LanguageModel {
   int64_t* temporal_step_ = nullptr;
   int64_t* depth_token_ = nullptr;
   int64_t* depth_step_ = nullptr;
+  float* hidden_ = nullptr;
   float* text_logits_ = nullptr;
   float* audio_logits_ = nullptr;
 };

@@ -138,6 +138,7 @@ Result<Manifest> read_manifest(const std::string& folder) {
   m.card = read.integer(json, "card");
   m.text_card = read.integer(json, "text_card");
   m.end_of_text = read.integer(json, "end_of_text", -1);
+  m.dim = read.integer(json, "dim");
   m.context = read.integer(json, "context");
   for (const Json& delay : json["delays"].items) {
     m.delays.push_back(read.whole(delay, "delays", 0, 1024));

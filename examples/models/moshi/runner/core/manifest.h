@@ -44,6 +44,7 @@ struct Manifest {
   int card;
   int text_card;
   int end_of_text;
+  int dim;
   int context;
   std::vector<int> delays; // text, output codebooks, input codebooks
   Sampling audio_sampling;

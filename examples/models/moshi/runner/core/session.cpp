@@ -216,14 +216,13 @@ Error Session::decode(const int32_t* codes, float* pcm) {
 
 Error Session::score(
     const int32_t* input_codes,
-    const int32_t* chosen,
-    float* logits) {
+    const LanguageModel::Forcing& forcing) {
   const Manifest& m = manifest_;
   MOSHI_TRY(
       check_range("input_codes", input_codes, m.input_codebooks, m.card + 1));
-  MOSHI_TRY(check_range("the text token", chosen, 1, m.text_card));
-  MOSHI_TRY(check_range("chosen", chosen + 1, m.output_codebooks, m.card));
-  const LanguageModel::Forcing forcing{chosen, logits};
+  MOSHI_TRY(check_range("the text token", forcing.chosen, 1, m.text_card));
+  MOSHI_TRY(
+      check_range("chosen", forcing.chosen + 1, m.output_codebooks, m.card));
   moshi_times unused{};
   return model_.step(input_codes, unused, &forcing).error();
 }
@@ -237,6 +236,7 @@ moshi_info Session::info() const {
   info.output_codebooks = manifest_.output_codebooks;
   info.card = manifest_.card;
   info.text_card = manifest_.text_card;
+  info.dim = manifest_.dim;
   info.context = manifest_.context;
   info.threads = threads_.count();
   for (const ProgramSpec& program : manifest_.programs) {

@@ -33,7 +33,9 @@ class Session {
 
   Error encode(const float* pcm, int32_t* codes);
   Error decode(const int32_t* codes, float* pcm);
-  Error score(const int32_t* input_codes, const int32_t* chosen, float* logits);
+  Error score(
+      const int32_t* input_codes,
+      const LanguageModel::Forcing& forcing);
 
   moshi_info info() const;
   const moshi_stats& stats() const {

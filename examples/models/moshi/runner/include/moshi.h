@@ -90,6 +90,7 @@ typedef struct moshi_info {
   int32_t output_codebooks;
   int32_t card; /* codes in a codebook */
   int32_t text_card;
+  int32_t dim; /* the width of the temporal transformer */
   int32_t context; /* the attention window, in frames */
   int32_t threads;
   int64_t bytes_per_frame; /* weights and caches read, with a full window */
@@ -186,13 +187,15 @@ moshi_decode(moshi_session* session, const int32_t* codes, float* pcm);
 /*
  * One step of the language model, which takes `chosen` (a text token, then
  * output_codebooks codes) in place of what it would sample. `logits` gets
- * text_card values, then `card` for each output codebook.
+ * text_card values, then `card` for each output codebook. `hidden` gets the
+ * `dim` values of the temporal transformer's output.
  */
 MOSHI_API moshi_status moshi_score(
     moshi_session* session,
     const int32_t* input_codes,
     const int32_t* chosen,
-    float* logits);
+    float* logits,
+    float* hidden);
 
 #ifdef __cplusplus
 }
