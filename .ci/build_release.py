@@ -12,4 +12,6 @@ from pathlib import Path
 
 from executorch_moshi import native
 
-native.build_project(native.SOURCE, Path("build/release").resolve(), ["-DMOSHI_WERROR=ON"])
+native.build_project(
+    native.SOURCE, Path("build/release").resolve(), ["-DMOSHI_WERROR=ON"]
+)

@@ -124,6 +124,19 @@ def test_bad_paths_are_named(program, hibiki_bundle, wav, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_link_is_written_through_but_never_onto_the_input(
+    program, hibiki_bundle, wav, tmp_path
+):
+    link, real = tmp_path / "link.wav", shutil.copy(wav, tmp_path / "real.wav")
+    link.symlink_to(real)
+    assert_clean_failure(
+        program(hibiki_bundle, real, link, tmp_path / "j"), "different files"
+    )
+    assert real.read_bytes() == wav.read_bytes()
+    assert program(hibiki_bundle, wav, link, tmp_path / "j").returncode == 0
+    assert link.is_symlink() and soundfile.info(real).subtype == "PCM_16"
+
+
 def test_a_full_disk_is_named(program, hibiki_bundle, wav, tmp_path):
     result = program(hibiki_bundle, wav, "/dev/full", tmp_path / "out.json")
     assert result.returncode == 1 and not list(tmp_path.iterdir())

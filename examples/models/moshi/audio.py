@@ -81,7 +81,14 @@ def create_wav(
     path: str | Path, sample_rate: int
 ) -> Iterator[Callable[[Samples], None]]:
     """Gives a function that appends samples to a 16-bit mono WAV file."""
-    with whole_file(path) as file, wave.open(file, "wb") as wav:
+    with ExitStack() as stack:
+        file = stack.enter_context(whole_file(path))
+        # The header is written again at the end, with the length.
+        if path == "-" or not file.seekable() or "a" in file.mode:
+            raise MoshiError(
+                f"--output must be a file, not {path}; moshi_runner writes to pipes"
+            )
+        wav = stack.enter_context(wave.open(file, "wb"))
         wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
 
         def write(pcm: Samples) -> None:

@@ -71,6 +71,8 @@ def _bundle_files(target: Path) -> list[str]:
         raise MoshiError(
             f"--output-dir {target} holds the working folder; name a new one"
         )
+    if os.path.ismount(target):
+        raise MoshiError(f"--output-dir {target} is a mount point; name a folder in it")
     if not target.exists() or not any(target.iterdir()):
         return []
     try:

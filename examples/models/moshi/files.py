@@ -26,12 +26,13 @@ def whole_file(path: str | Path) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    target = Path(path)
-    # A pipe or a device cannot be replaced.
-    in_place = target.exists() and not target.is_file()
+    # A pipe, a device or a descriptor cannot be replaced, and a link is written through.
+    descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    in_place = descriptor or (Path(path).exists() and not Path(path).is_file())
+    target = Path(path) if in_place else Path(path).resolve()
     partial = target if in_place else Path(f"{target}.partial-{os.getpid()}")
     try:
-        with partial.open("wb") as file:
+        with partial.open("ab" if descriptor else "wb") as file:
             yield file
             if not in_place:
                 file.flush()

@@ -69,13 +69,12 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         + sum(map(cache_bytes, ("encoder", "depth", "decoder"))),
         "runtime": _RUNTIME_BYTES,
     }
+    files = [folder / name for name in manifest["files"]]
     shown = ("name", "bytes", "delegate_calls", "other_operators", "notes")
     return {
         **{key: manifest[key] for key in _COPIED},
         "context": context,
-        "bundle_bytes": sum(
-            (folder / name).stat().st_size for name in manifest["files"]
-        ),
+        "bundle_bytes": sum(path.stat().st_size for path in files if path.exists()),
         "memory_bytes": sum(memory.values()),
         "memory": memory,
         "programs": [{key: program[key] for key in shown} for program in programs],

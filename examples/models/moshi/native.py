@@ -115,11 +115,20 @@ def _executorch_folder() -> Path:
     raise MoshiError("the runner needs the executorch wheel: pip install executorch")
 
 
+def _compiler_runs(name: str) -> bool:
+    # macOS has a c++ that only offers to install one.
+    found = shutil.which(name)
+    return bool(
+        found
+        and not subprocess.run([found, "--version"], capture_output=True).returncode
+    )
+
+
 def _require_compiler() -> None:
     if sys.platform == "win32":
         raise MoshiError("the runner builds on Linux and macOS; on Windows, use WSL")
     chosen = os.environ.get("CXX", "").split()[:1]
-    if not any(map(shutil.which, chosen or ["c++", "g++", "clang++"])):
+    if not any(map(_compiler_runs, chosen or ["c++", "g++", "clang++"])):
         cure = (
             "xcode-select --install"
             if sys.platform == "darwin"

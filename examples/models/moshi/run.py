@@ -27,14 +27,13 @@ def run_file(
     **options: Any,
 ) -> None:
     """`options` are Session's."""
-    if output_path == "-":
-        raise MoshiError("--output must be a file; moshi_runner can write to a pipe")
-    if (
-        output_path
-        and json_path
-        and Path(output_path).resolve() == Path(json_path).resolve()
-    ):
-        raise MoshiError("--output and --json name the same file")
+    files = [
+        Path(p).resolve()
+        for p in (input_path, output_path, json_path)
+        if p and p != "-"
+    ]
+    if len(set(files)) < len(files):
+        raise MoshiError("--input, --output and --json must be different files")
     sample_rate = read_manifest(bundle).get("sample_rate")
     if type(sample_rate) is not int or sample_rate < 1:
         raise MoshiError(

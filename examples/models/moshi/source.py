@@ -5,6 +5,7 @@
 
 """Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
+import os
 import re
 from pathlib import Path
 
@@ -59,7 +60,10 @@ class Source:
         an error unless `needed_offline` is false.
         """
         if self.folder:
-            return self.folder / file if (self.folder / file).is_file() else None
+            path = self.folder / file
+            if path.is_file() and not os.access(path, os.R_OK):
+                raise MoshiError(f"cannot read {path}: permission denied")
+            return path if path.is_file() else None
 
         import huggingface_hub as hub
         from huggingface_hub import errors

@@ -7,7 +7,7 @@
 # executorch wheel's package folder, or at an installed source build.
 
 cmake_minimum_required(VERSION 3.28)
-project(moshi_runner C CXX)
+project(moshi_runner CXX)
 
 option(MOSHI_WERROR "Treat warnings as errors" OFF)
 option(MOSHI_SANITIZE "Build with ASan and UBSan" OFF)
@@ -95,3 +95,7 @@ add_executable(
   cli/stream.cpp
 )
 target_link_libraries(moshi_runner PRIVATE moshi moshi_options)
+if(APPLE)
+  # CMAKE_BUILD_RPATH_USE_ORIGIN does nothing there.
+  set_target_properties(moshi_runner PROPERTIES BUILD_RPATH @loader_path)
+endif()

@@ -13,8 +13,10 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "cli/failure.h"
+#include "cli/output_file.h"
 
 namespace moshi::cli {
 
@@ -149,6 +151,15 @@ Flags parse_flags(int argc, const char* const* argv) {
   }
   if (flags.output_path == "-" && flags.json_path == "-") {
     throw Failure("--output_path and --json_path cannot both be stdout");
+  }
+  std::set<std::string> files;
+  for (const std::string& path :
+       {flags.audio_path, flags.output_path, flags.json_path}) {
+    if (!path.empty() && path != "-" && !files.insert(resolved(path)).second) {
+      throw Failure(
+          "--audio_path, --output_path and --json_path must be different "
+          "files");
+    }
   }
   return flags;
 }

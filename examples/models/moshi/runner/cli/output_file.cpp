@@ -13,7 +13,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
+#include <memory>
 
 #include "cli/failure.h"
 
@@ -28,16 +30,27 @@ void append(std::string& bytes, uint64_t value, int count) {
 
 } // namespace
 
+std::string resolved(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> real(
+      realpath(path.c_str(), nullptr), std::free);
+  return real ? real.get() : path;
+}
+
 OutputFile::OutputFile(const std::string& path) : path_(path) {
   if (path == "-") {
     return;
   }
   struct stat status;
-  if (stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
-    temporary_ = path + ".partial-" + std::to_string(getpid());
+  const bool descriptor = path.rfind("/dev/std", 0) == 0 ||
+      path.rfind("/dev/fd/", 0) == 0 || path.rfind("/proc/", 0) == 0;
+  if (!descriptor &&
+      (stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode))) {
+    path_ = resolved(path); // a link is written through
+    temporary_ = path_ + ".partial-" + std::to_string(getpid());
   }
-  file_ =
-      std::fopen(temporary_.empty() ? path.c_str() : temporary_.c_str(), "wb");
+  file_ = std::fopen(
+      temporary_.empty() ? path.c_str() : temporary_.c_str(),
+      descriptor ? "ab" : "wb");
   if (file_ == nullptr) {
     fail();
   }

@@ -16,6 +16,9 @@
 
 namespace moshi::cli {
 
+/// With links followed, or as it is if there is no such file.
+std::string resolved(const std::string& path);
+
 /// A file that appears whole, on commit, or not at all. Stdout ("-"), pipes and
 /// devices are written as they are. Throws Failure.
 class OutputFile {
