@@ -13,6 +13,7 @@ import gc
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -51,9 +52,13 @@ def write_programs(
     progress(f"Quantizing and lowering {len(specs)} programs, {jobs} at a time")
     environment = {
         "OMP_NUM_THREADS": str(max(1, loky.cpu_count() // jobs)),
-        # Or loky takes the libraries for a leak, and restarts the worker.
-        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
+        # PyTorch and ExecuTorch keep every program's weights in their caches, so a
+        # worker that has grown by this much is replaced. It needs psutil.
+        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e9",
     }
+    warnings.filterwarnings(
+        "ignore", "A worker was restarted|A worker stopped", module="loky"
+    )
     pool = loky.ProcessPoolExecutor(jobs, initializer=_start, env=environment)
     entries = {}
     try:
