@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument(
         "--peer-frames", type=int, default=100, help="0 skips the peers"
     )
+    parser.add_argument("--warmup", type=int, help="ours; a full window by default")
     parser.add_argument("export_flags", nargs="*")
     args = parser.parse_args()
 
@@ -85,7 +86,9 @@ def main() -> None:
             )
         )
 
-    table, ours = bench(bundle, frames=args.frames, threads=args.threads)
+    table, ours = bench(
+        bundle, frames=args.frames, warmup=args.warmup, threads=args.threads
+    )
     results["ours"] = ours
     print(
         f"{table}\n`info` says  {bundle_info(bundle)['memory_bytes'] / 1e6:.0f} MB\n",
