@@ -56,25 +56,8 @@ else()
   endif()
 endif()
 
-add_library(
-  moshi_core OBJECT
-  core/c_api.cpp
-  core/codec.cpp
-  core/error.cpp
-  core/json.cpp
-  core/language_model.cpp
-  core/manifest.cpp
-  core/program.cpp
-  core/programs.cpp
-  core/sampler.cpp
-  core/session.cpp
-  core/threads.cpp
-  core/transcript.cpp
-  kernels/ring_attention.cpp
-  kernels/ring_attention_op.cpp
-  kernels/row_kernels.cpp
-  kernels/row_kernels_avx2.cpp
-)
+file(GLOB _core CONFIGURE_DEPENDS core/*.cpp kernels/*.cpp live/*.cpp tasks/*.cpp)
+add_library(moshi_core OBJECT ${_core})
 find_package(Threads REQUIRED)
 target_link_libraries(
   moshi_core PUBLIC moshi_options Threads::Threads ${_executorch}
@@ -84,16 +67,8 @@ add_library(moshi SHARED)
 target_link_libraries(moshi PRIVATE moshi_core)
 target_include_directories(moshi INTERFACE include)
 
-add_executable(
-  moshi_runner
-  cli/audio_reader.cpp
-  cli/bench.cpp
-  cli/flags.cpp
-  cli/machine.cpp
-  cli/main.cpp
-  cli/output_file.cpp
-  cli/stream.cpp
-)
+file(GLOB _cli CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(moshi_runner ${_cli})
 target_link_libraries(moshi_runner PRIVATE moshi moshi_options)
 if(APPLE)
   # CMAKE_BUILD_RPATH_USE_ORIGIN does nothing there.
