@@ -22,7 +22,7 @@ std::pair<std::string, Words> transcribe(
   std::pair<std::string, Words> result;
   for (size_t i = 0; i <= pieces.size(); ++i) {
     i < pieces.size() ? transcript.add(pieces[i], static_cast<double>(i))
-                      : transcript.finish();
+                      : transcript.finish(0.1 * static_cast<double>(i));
     result.first += transcript.text();
     if (transcript.word() != nullptr) {
       result.second.emplace_back(transcript.word(), transcript.word_start());

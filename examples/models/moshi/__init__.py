@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from .export_moshi import export
     from .info import bundle_info
     from .native import library_path, runner_path
-    from .session import Output, Session, Stats, Word
+    from .results import Output, Scores, Stats, Word
+    from .session import Session
 
 __all__ = [
     "MoshiError",
     "Output",
+    "Scores",
     "Session",
     "Stats",
     "Word",
@@ -29,7 +31,7 @@ __all__ = [
     "runner_path",
 ]
 
-_MODULES = ("errors", "native", "info", "session", "audio", "export_moshi")
+_MODULES = ("errors", "native", "info", "results", "session", "audio", "export_moshi")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from .config import TransformerConfig
 
 
-def llama_args(config: TransformerConfig, num_layers: int) -> ModelArgs:
+def llama_args(config: TransformerConfig, num_layers: int, batch: int = 1) -> ModelArgs:
     return ModelArgs(
         dim=config.dim,
         n_layers=num_layers,
         n_heads=config.num_heads,
+        n_kv_heads=config.kv_heads,
+        max_batch_size=batch,
         hidden_dim=config.hidden_dim,
         norm_eps=config.norm_eps,
         use_kv_cache=True,

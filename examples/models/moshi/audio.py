@@ -19,7 +19,7 @@ import soxr
 
 from .errors import MoshiError
 from .files import whole_file
-from .session import Samples
+from .results import Samples
 
 _BLOCK_SECONDS = 0.5
 

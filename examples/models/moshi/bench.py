@@ -11,12 +11,19 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from safetensors.numpy import save_file
+
+from . import voices
 from .audio import create_wav, load_audio
+from .bundle import read_manifest
 from .errors import MoshiError
 from .files import whole_file
 from .info import bundle_info
 from .native import runner_path
 from .source import EMBEDDED
+
+_VOICE_SECONDS = 10
 
 
 def bench(
@@ -26,6 +33,8 @@ def bench(
     frames: int | None = None,
     warmup: int | None = None,
     threads: int | None = None,
+    voice: str | Path | None = None,
+    codebooks: int | None = None,
 ) -> tuple[str, dict[str, Any]]:
     """Returns the runner's table, and the same as JSON."""
     command = [str(runner_path()), "--bench", "--model_path", str(bundle)]
@@ -33,6 +42,7 @@ def bench(
         ("--frames", "--bench_frames", frames, 1),
         ("--warmup", "--warmup_frames", warmup, 0),
         ("--threads", "--cpu_threads", threads, 0),
+        ("--codebooks", "--codebooks", codebooks, 1),
     ):
         if value is not None and value < least:
             raise MoshiError(f"{ours} must be {least} or more, not {value}")
@@ -44,6 +54,8 @@ def bench(
         with create_wav(audio, sample_rate) as write:
             write(load_audio(input_path or EMBEDDED / "clip.wav", sample_rate))
         command += ["--audio_path", str(audio), "--json_path", str(result)]
+        if path := _voice_file(read_manifest(bundle), voice, Path(folder)):
+            command += ["--voice", str(path)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             _, found, message = done.stderr.strip().rpartition("error: ")
@@ -53,6 +65,26 @@ def bench(
                 else f"moshi_runner ended with status {done.returncode}"
             )
         return done.stdout.rstrip(), json.loads(result.read_text())
+
+
+def _voice_file(
+    manifest: dict[str, Any], voice: str | Path | None, folder: Path
+) -> str | Path | None:
+    """Only a voice's length changes the timing, so a stand-in will do."""
+    rate = manifest["sample_rate"]
+    if spec := manifest.get("voice"):
+        if voice:
+            return voices.find_embedding(voice, spec["suffix"])
+        shape = (1, spec["dim"], _VOICE_SECONDS * rate // manifest["frame_size"])
+        noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+        save_file({"speaker_wavs": noise}, folder / "voice.safetensors")
+        return folder / "voice.safetensors"
+    if "synthesis" not in manifest and "prompt" not in manifest:
+        return voice
+    pcm = voices.load_recording(voice or EMBEDDED / "clip.wav", rate, level=False)
+    with create_wav(folder / "voice.wav", rate) as write:
+        write(pcm if voice else np.resize(pcm, _VOICE_SECONDS * rate))
+    return folder / "voice.wav"
 
 
 def check_plot_path(path: str | Path) -> str:

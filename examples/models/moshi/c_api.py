@@ -23,6 +23,7 @@ from .errors import MoshiError
 from .native import library_path
 
 OK = 0
+VOICE_FILES, VOICE_AUDIO = 1, 2
 STAGES = ("encode", "temporal", "depth", "decode", "total")
 
 
@@ -35,6 +36,8 @@ class Options(ctypes.Structure):
         ("seed", ctypes.c_uint64),
         ("max_tail_seconds", c_float),
         ("threads", c_int32),
+        ("cfg_coef", c_float),
+        ("codebooks", c_int32),
     ]
 
 
@@ -51,6 +54,11 @@ class Info(ctypes.Structure):
         ("context", c_int32),
         ("threads", c_int32),
         ("bytes_per_frame", c_int64),
+        ("voice", c_int32),
+        ("voice_dim", c_int32),
+        ("text_logits", c_int32),
+        ("has_end_of_turn", c_int32),
+        ("has_prompt", c_int32),
     ]
 
 
@@ -67,6 +75,8 @@ class Output(ctypes.Structure):
         ("input_codes", POINTER(c_int32)),
         ("tokens", POINTER(c_int32)),
         ("times", Times),
+        ("word_end", c_double),
+        ("end_of_turn", c_float),
     ]
 
 
@@ -80,6 +90,8 @@ class Stats(ctypes.Structure):
     ]
 
 
+Tokenizer = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, POINTER(c_int32), c_int32)
+
 # The functions that return a status, with their arguments.
 _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_open": [c_char_p, POINTER(Options), POINTER(c_void_p)],
@@ -89,6 +101,14 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_finish": [c_void_p],
     "moshi_pull": [c_void_p, c_void_p, c_size_t, POINTER(Output)],
     "moshi_reset": [c_void_p],
+    "moshi_push_text": [c_void_p, c_char_p],
+    "moshi_push_word": [c_void_p, c_char_p, c_void_p, c_size_t],
+    "moshi_push_break": [c_void_p, c_float],
+    "moshi_next_speaker": [c_void_p],
+    "moshi_set_tokenizer": [c_void_p, Tokenizer, c_void_p],
+    "moshi_set_voice_files": [c_void_p, POINTER(c_char_p), c_size_t],
+    "moshi_set_voice_audio": [c_void_p, c_void_p, c_size_t],
+    "moshi_set_prompt": [c_void_p, c_char_p, c_void_p, c_size_t],
     "moshi_encode": 3 * [c_void_p],
     "moshi_decode": 3 * [c_void_p],
     "moshi_score": 5 * [c_void_p],

@@ -20,6 +20,9 @@ from .files import whole_file
 from .presets import CACHE_TYPES, EMBEDDING_SCHEMES, LINEAR_SCHEMES, PRESETS
 
 _SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"
+_TEXT_HELP = "to speak; - is stdin; each further --text changes the speaker"
+_VOICE_HELP = "a file, or a name in kyutai/tts-voices; once for each speaker"
+_MANY: dict[str, Any] = {"action": "append", "default": []}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,6 +58,18 @@ def _run(**options: Any) -> None:
     from .run import run_file
 
     run_file(**options)
+
+
+def _encode(**options: Any) -> None:
+    from .codes import encode_file
+
+    encode_file(**options)
+
+
+def _decode(**options: Any) -> None:
+    from .codes import decode_file
+
+    decode_file(**options)
 
 
 def _info(bundle: str, context: int | None, json_path: str | None) -> None:
@@ -137,6 +152,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--quantize", choices=list(PRESETS), default="int4", help="the preset (int4)")
     add("--context", type=int, metavar="N", help="attention window, in 80 ms frames")
     add("--revision", help="a branch, tag or commit on the hub")
+    add("--guidance", action="store_true", help="allow --cfg-coef, at twice the work")
+    add("--lora", metavar="ADAPTER", help="a file, folder or hub id to merge in")
+    add("--codec-only", action="store_true", help="Mimi alone, for encode and decode")
+    add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
     add("--qlinear", choices=LINEAR_SCHEMES, help="the language model's linear layers")
     add("--qlinear-group-size", type=int, metavar="N", help="for 8da4w; 0 is by row")
     add("--qembedding", choices=EMBEDDING_SCHEMES, help="its embedding tables")
@@ -149,11 +168,19 @@ def _parser() -> argparse.ArgumentParser:
         help="programs lowered at once (by cores and memory)",
     )
 
-    add = verb("run", _run, "stream audio through a bundle")
+    add = verb("run", _run, "stream audio or text through a bundle")
     add("bundle", metavar="BUNDLE")
-    add("--input", dest="input_path", required=True, metavar="AUDIO", help="- is stdin")
+    add("--input", dest="input_path", metavar="AUDIO", help="- is stdin")
+    add("--text", dest="turns", metavar="TEXT", help=_TEXT_HELP, **_MANY)
+    add("--voice", dest="voices", metavar="VOICE", help=_VOICE_HELP, **_MANY)
+    add("--prompt", metavar="TEXT", help="PersonaPlex's role")
     add("--output", dest="output_path", metavar="WAV", help="the generated speech")
     add("--json", dest="json_path", metavar="FILE", help="text, word times and tokens")
+    add("--srt", dest="srt_path", metavar="FILE", help="subtitles")
+    add("--vtt", dest="vtt_path", metavar="FILE", help="subtitles, as WebVTT")
+    add("--vad", action="store_true", help="end a line at the end of each turn")
+    add("--cfg-coef", type=float, metavar="C", help="guidance strength (the bundle's)")
+    add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
     add("--temperature", type=float, metavar="T", help="0 is greedy (the model's own)")
     add("--top-k", type=int, metavar="K", help="0 keeps every token (the model's own)")
     add("--seed", type=int, default=0, help="the same seed repeats a run (0)")
@@ -163,6 +190,25 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="most time after the input (20)",
     )
+    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+
+    add = verb("encode", _encode, "turn audio into a .mimi file of codes")
+    add("bundle", metavar="BUNDLE")
+    add("--input", dest="input_path", required=True, metavar="AUDIO", help="- is stdin")
+    add(
+        "--output",
+        dest="output_path",
+        required=True,
+        metavar="MIMI",
+        help="- is stdout",
+    )
+    add("--codebooks", type=int, metavar="N", help="(all that the bundle has)")
+    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+
+    add = verb("decode", _decode, "turn a .mimi file into audio")
+    add("bundle", metavar="BUNDLE")
+    add("--input", dest="input_path", required=True, metavar="MIMI", help="- is stdin")
+    add("--output", dest="output_path", required=True, metavar="WAV")
     add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
 
     add = verb("info", _info, "show a bundle's contents and the memory that it needs")
@@ -180,6 +226,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)
     add("--revision", help="a branch, tag or commit on the hub")
     add("--input", dest="input_path", metavar="AUDIO", help="(the embedded clip)")
+    add("--lora", metavar="ADAPTER", help="the one that the bundle was exported with")
+    add("--text", help="for TTS (a short sentence)")
+    add("--voice", help="for a TTS model that takes embeddings")
     add(
         "--reference-dtype",
         choices=["float32", "bfloat16"],
@@ -192,6 +241,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--input", dest="input_path", metavar="AUDIO", help="looped (the embedded clip)"
     )
+    add("--voice", help="for TTS or PersonaPlex (a stand-in of 10 seconds)")
+    add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
     add("--frames", type=int, metavar="N", help="frames to time (250)")
     add("--warmup", type=int, metavar="N", help="frames before those (a full window)")
     add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")

@@ -30,6 +30,10 @@ def export(
     quantize: str = "int4",
     context: int | None = None,
     revision: str | None = None,
+    guidance: bool = False,
+    lora: str | Path | None = None,
+    codec_only: bool = False,
+    codebooks: int | None = None,
     qlinear: str | None = None,
     qlinear_group_size: int | None = None,
     qembedding: str | None = None,
@@ -58,20 +62,29 @@ def export(
     with staged_bundle(output_dir) as folder:
         progress(f"Reading {model}")
         # These import PyTorch, which can wait until the arguments are known to be good.
-        from .checkpoint import open_checkpoint
+        from .checkpoint import Checkpoint, open_model
         from .manifest import write_attribution, write_manifest
         from .workers import default_jobs, write_programs
 
-        checkpoint = open_checkpoint(model, revision)
-        write_attribution(folder, checkpoint.source, quantization)
-        trained = checkpoint.config.lm.temporal.context
-        if context:
-            checkpoint = checkpoint.with_context(context)
-            if context > trained:
+        checkpoint = open_model(
+            model, revision, lora=lora, codec_only=codec_only, codebooks=codebooks
+        )
+        lm = None
+        if isinstance(checkpoint, Checkpoint):
+            trained = checkpoint.config.lm.temporal.context
+            if context and context > trained:
                 progress(
                     f"Note: the model was trained with a window of {trained} frames"
                 )
-        specs = plan_programs(checkpoint.config.lm)
+            checkpoint = checkpoint.with_context(context or trained)
+            checkpoint = checkpoint.with_guidance() if guidance else checkpoint
+            lm = checkpoint.config.lm
+        elif context or guidance or lora:
+            raise MoshiError(
+                "--context, --guidance and --lora do not apply to the codec alone"
+            )
+        write_attribution(folder, checkpoint.source, quantization)
+        specs = plan_programs(checkpoint, lm)
         programs = write_programs(
             folder, checkpoint, specs, quantization, jobs or default_jobs(), progress
         )

@@ -6,7 +6,6 @@
 """Strict reading of a JSON object: every key is used, checked or refused."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -60,18 +59,22 @@ class Fields:
             return None
         return self.integer(key)
 
-    def integers(self, key: str, low: int, high: int) -> tuple[int, ...]:
-        value = self.take(key)
+    def integers(
+        self, key: str, low: int, high: int, default: Any = REQUIRED
+    ) -> tuple[int, ...]:
+        value = self._take_or_default(key, default)
         if not isinstance(value, list) or not all(
             type(item) is int and low <= item <= high for item in value
         ):
             self._refuse(key, value, f"a list of whole numbers from {low} to {high}")
         return tuple(value)
 
-    def number(self, key: str, default: Any = REQUIRED, low: float = 0) -> float:
+    def number(
+        self, key: str, default: Any = REQUIRED, low: float = 0, high: float = 1e12
+    ) -> float:
         value = self.take(key, default)
-        if type(value) not in (int, float) or not low <= value < math.inf:
-            self._refuse(key, value, f"a number, {low:g} or more")
+        if type(value) not in (int, float) or not low <= value <= high:
+            self._refuse(key, value, f"a number from {low:g} to {high:g}")
         return float(value)
 
     def choice(self, key: str, allowed: Sequence[Any], default: Any = REQUIRED) -> Any:
@@ -95,15 +98,17 @@ class Fields:
         return value
 
     def section(self, key: str, default: Any = REQUIRED) -> "Fields":
-        value = self.take(key, default)
-        if value is None and default is not REQUIRED:
-            value = default
+        value = self._take_or_default(key, default)
         return Fields(value, self._file, f"{self._prefix}{key}.")
 
     def done(self) -> None:
         """Refuses what is left: an unknown key may change the arithmetic."""
         for key in self._values:
             self.fail(key, "is not a setting that this exporter implements")
+
+    def _take_or_default(self, key: str, default: Any) -> Any:
+        value = self.take(key, default)
+        return default if value is None and default is not REQUIRED else value
 
     def _refuse(self, key: str, value: Any, wanted: str) -> NoReturn:
         self.fail(key, f"must be {wanted}, not {json.dumps(value)}")

@@ -7,7 +7,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -46,3 +46,13 @@ def whole_file(path: str | Path) -> Iterator[BinaryIO]:
     finally:
         if not in_place and partial.exists():
             partial.unlink()
+
+
+def check_distinct(paths: Mapping[str, str | Path | None]) -> None:
+    """So that no output replaces an input, or another output. The keys are flags."""
+    seen: dict[Path, str] = {}
+    for flag, path in paths.items():
+        if path and path != "-":
+            other = seen.setdefault(Path(path).resolve(), flag)
+            if other != flag:
+                raise MoshiError(f"{other} and {flag} must be different files")

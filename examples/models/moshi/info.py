@@ -24,8 +24,10 @@ _COPIED = (
     "frame_size",
     "input_codebooks",
     "output_codebooks",
-    "sampling",
+    "card",
 )
+# Only some bundles have these.
+_OPTIONAL = ("sampling", "guidance", "lora")
 
 
 def bundle_info(bundle: str | Path, context: int | None = None) -> dict[str, Any]:
@@ -54,25 +56,27 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
                 f"{path} is not the size that was exported; copy the bundle again"
             )
 
-    def cache_bytes(component: str) -> int:
+    def cache_bytes(*components: str) -> int:
         # Programs that name the same cache share it.
         sizes = {
             p["inputs"][-1]: p["cache_bytes"]
             for p in programs
-            if p["component"] == component
+            if p["component"] in components
         }
         return sum(sizes.values())
 
     memory = {
         "weights": sum(program["bytes"] for program in programs),
         "caches": cache_bytes("temporal") * context // manifest["context"]
-        + sum(map(cache_bytes, ("encoder", "depth", "decoder"))),
+        + cache_bytes("encoder", "depth", "depth_set", "decoder")
+        + sum(program["voice_bytes"] for program in programs),
         "runtime": _RUNTIME_BYTES,
     }
     files = [folder / name for name in manifest["files"]]
     shown = ("name", "bytes", "delegate_calls", "other_operators", "notes")
     return {
         **{key: manifest[key] for key in _COPIED},
+        **{key: manifest.get(key) for key in _OPTIONAL},
         "context": context,
         "bundle_bytes": sum(path.stat().st_size for path in files if path.exists()),
         "memory_bytes": sum(memory.values()),
@@ -100,7 +104,7 @@ def format_info(info: dict[str, Any]) -> str:
         f"On disk       {megabytes(info['bundle_bytes'])}",
         f"Memory        {megabytes(info['memory_bytes'])}: {parts}",
         "",
-        f"{'Program':<14}{'Size':>11}  Delegate calls  Other operators",
+        f"{'Program':<20}{'Size':>11}  Delegate calls  Other operators",
     ]
     for program in info["programs"]:
         others = ", ".join(
@@ -108,7 +112,7 @@ def format_info(info: dict[str, Any]) -> str:
             for name, count in program["other_operators"].items()
         )
         lines.append(
-            f"{program['name']:<14}{megabytes(program['bytes']):>11}"
+            f"{program['name']:<20}{megabytes(program['bytes']):>11}"
             f"{program['delegate_calls']:>16}  {others}"
         )
         lines += [f"  {note}" for note in program["notes"]]

@@ -15,7 +15,7 @@ from executorch.exir.schema import DelegateCall, KernelCall
 from torch import Tensor, nn
 
 from .backends import xnnpack
-from .checkpoint import Checkpoint
+from .checkpoint import Codec
 from .plan import ProgramSpec
 from .presets import Quantization
 from .programs import load_program
@@ -23,7 +23,7 @@ from .quantize import QuantizedTable
 
 
 def write_program(
-    folder: Path, checkpoint: Checkpoint, spec: ProgramSpec, quantization: Quantization
+    folder: Path, checkpoint: Codec, spec: ProgramSpec, quantization: Quantization
 ) -> dict[str, Any]:
     program = load_program(checkpoint, spec)
     notes = xnnpack.prepare(program, quantization)
@@ -40,12 +40,14 @@ def write_program(
         for tensor in module.state_dict().values()
     )
     caches = _bytes(program.caches.values())
+    voice = _bytes(t for name, t in program.caches.items() if name.startswith("voice"))
     return {
         "name": spec.name,
         "file": path.name,
         "component": program.component,
         "bytes": size,
-        "cache_bytes": caches,
+        "cache_bytes": caches - voice,
+        "voice_bytes": voice,
         # A frame reads every weight and cache, but only a few rows of each table.
         "bytes_per_frame": max(size - tables, 0) + caches,
         "inputs": list(program.buffers()),

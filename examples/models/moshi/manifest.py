@@ -14,56 +14,119 @@ from pathlib import Path
 from typing import Any
 
 from .bundle import FORMAT_VERSION, MANIFEST
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, Codec
+from .lora import MergedTensors
 from .plan import ProgramSpec
 from .presets import Quantization
+from .programs import VOICE_ROWS
 from .source import Source
 
-_TASKS = {"hibiki": "translation", "moshi": "dialogue"}
 _LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
+# The strengths that Kyutai's own examples use.
+_GUIDANCE = {"translation": 3.0, "synthesis": 2.0}
+# Mimi's codes for silence and for a 440 Hz tone, as PersonaPlex was trained on them.
+_SILENCE = (948, 243, 1178, 546, 1736, 1030, 1978, 2008)
+_TONE = (430, 1268, 381, 1611, 1095, 1495, 56, 472)
 
 
 def write_manifest(
     folder: Path,
-    checkpoint: Checkpoint,
+    checkpoint: Codec,
     backend: str,
     quantization: Quantization,
     specs: list[ProgramSpec],
     programs: list[dict[str, Any]],
 ) -> None:
     """Call it last: the manifest lists the other files."""
-    config, lm, source = checkpoint.config, checkpoint.config.lm, checkpoint.source
-    shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
-    (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(checkpoint)))
     stages: dict[str, list[str]] = {}
     for spec in specs:
-        stages.setdefault(spec.stage, []).append(spec.name)
+        for stage in spec.stages:
+            stages.setdefault(stage, []).append(spec.name)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "model": source.name,
-        "revision": source.revision,
-        "task": _TASKS[config.model_type],
+        "model": checkpoint.source.name,
+        "revision": checkpoint.source.revision,
+        "task": "codec",
         "backend": backend,
         "executorch": importlib.metadata.version("executorch"),
         "quantization": asdict(quantization),
         "sample_rate": checkpoint.mimi_config.sample_rate,
         "frame_size": checkpoint.mimi_config.frame_size,
-        "input_codebooks": lm.input_codebooks,
-        "output_codebooks": lm.dep_q,
-        "card": lm.card,
+        "input_codebooks": checkpoint.input_codebooks,
+        "output_codebooks": checkpoint.output_codebooks,
+        "card": checkpoint.mimi_config.bins,
+        "context": checkpoint.mimi_config.transformer.context
+        // checkpoint.mimi_config.tokens_per_frame,
+    }
+    if isinstance(checkpoint, Checkpoint):
+        shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
+        (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(checkpoint)))
+        manifest |= _language_model(checkpoint) | _task(checkpoint)
+    files = sorted(path.name for path in folder.iterdir())
+    manifest |= {"programs": programs, "stages": stages, "files": files}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _language_model(checkpoint: Checkpoint) -> dict[str, Any]:
+    config, lm, tensors = checkpoint.config, checkpoint.config.lm, checkpoint.lm_tensors
+    fields = {
+        "task": config.task,
+        "lora": tensors.adapter_path.name
+        if isinstance(tensors, MergedTensors)
+        else None,
         "text_card": lm.text_card,
+        "text_logits": lm.text_logits,
         "end_of_text": checkpoint.tokenizer.eos_id(),
+        "pad": lm.padding_ids[0],
+        "word_boundary": lm.padding_ids[1],
         "dim": lm.temporal.dim,
         "context": lm.temporal.context,
         "delays": lm.delays,
         "sampling": asdict(config.sampling),
+        "turn_classes": lm.extra_heads_dim * lm.has_end_of_turn,
         "tokenizer": "tokenizer.model",
         "vocabulary": "vocabulary.json",
-        "programs": programs,
-        "stages": stages,
-        "files": sorted(path.name for path in folder.iterdir()),
     }
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    if lm.batch > 1 or lm.distilled_strengths:
+        fields["guidance"] = {
+            "default": _GUIDANCE[config.task],
+            "distilled": [float(value) for value in lm.distilled_strengths],
+        }
+    return fields
+
+
+def _task(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What the runner's policy for this kind of model needs to know."""
+    config, lm, mimi = checkpoint.config, checkpoint.config.lm, checkpoint.mimi_config
+    frame_rate = mimi.sample_rate / mimi.frame_size
+    fields: dict[str, Any] = {}
+    if config.model_type == "stt":
+        fields["transcription"] = {
+            "delay_seconds": config.delay_seconds,
+            "silence_seconds": config.silence_seconds,
+        }
+    if config.model_type == "tts":
+        fields["synthesis"] = {
+            "delay_frames": int(config.delay_seconds * frame_rate),
+            "lookahead": config.lookahead,
+        }
+    if config.model_type == "personaplex":
+        fields["prompt"] = {
+            "gap_frames": int(0.5 * frame_rate),
+            "silence": _SILENCE[: lm.output_codebooks],
+            "tone": _TONE[: lm.output_codebooks],
+        }
+    if lm.voice:
+        fields["voice"] = {
+            "dim": lm.voice.dim,
+            "speakers": lm.voice.speakers,
+            "slots": lm.voice.slots,
+            "rows": VOICE_ROWS,
+            "layers": lm.temporal.num_layers,
+            "heads": lm.temporal.num_heads,
+            "suffix": f".{config.signature}.safetensors",
+        }
+    return fields
 
 
 def write_attribution(folder: Path, source: Source, quantization: Quantization) -> None:

@@ -119,14 +119,14 @@ class MimiEncoder(nn.Module):
 
 
 class MimiDecoder(nn.Module):
-    """Codes [1, codebooks] -> samples [1, frame_size, 1]."""
+    """Codes [1, codebooks] -> samples [1, frame_size, 1]. A code of -1 is left out."""
 
     offsets: Tensor
 
     def __init__(self, config: MimiConfig, codebooks: int) -> None:
         super().__init__()
-        self.vectors = nn.Embedding(codebooks * config.bins, config.codebook_dim)
-        offsets = torch.arange(codebooks, device="cpu") * config.bins
+        self.vectors = nn.Embedding(codebooks * (config.bins + 1), config.codebook_dim)
+        offsets = torch.arange(codebooks, device="cpu") * (config.bins + 1) + 1
         self.register_buffer("offsets", offsets, persistent=False)
         self.semantic = nn.Linear(config.codebook_dim, config.dim, bias=False)
         self.acoustic = nn.Linear(config.codebook_dim, config.dim, bias=False)

@@ -15,10 +15,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from . import weights
-from .checkpoint import Checkpoint
+from . import mimi_weights, weights
+from .checkpoint import Checkpoint, Codec
 from .mimi import MimiDecoder, MimiEncoder
 from .plan import Component, ProgramSpec
+
+VOICE_ROWS = 25  # of a voice, projected at a time
 
 
 @dataclass
@@ -41,65 +43,94 @@ class Program:
         return self.inputs | self.history | self.caches
 
 
-def load_program(checkpoint: Checkpoint, spec: ProgramSpec) -> Program:
+def load_program(checkpoint: Codec, spec: ProgramSpec) -> Program:
+    if spec.component == "encoder":
+        return _encoder(checkpoint)
+    if spec.component == "decoder":
+        return _decoder(checkpoint)
+    assert isinstance(checkpoint, Checkpoint)
     match spec.component:
-        case "encoder":
-            return _encoder(checkpoint)
+        case "voice":
+            return _voice(checkpoint)
         case "embedding":
             return _embedding(checkpoint)
         case "temporal":
             return _temporal(checkpoint, spec.span)
-        case "depth":
-            return _depth(checkpoint, spec.span.start)
-        case "decoder":
-            return _decoder(checkpoint)
+        case _:
+            return _depth(checkpoint, spec.component, spec.span.start)
 
 
 def _integers(*shape: int) -> Tensor:
     return torch.zeros(shape, dtype=torch.int64)
 
 
+def _voice(checkpoint: Checkpoint) -> Program:
+    module = weights.load_voice_projection(checkpoint)
+    inputs = {
+        "voice_rows": torch.zeros(1, VOICE_ROWS, module.project.in_features),
+        "voice_present": torch.zeros(1, VOICE_ROWS, 1),
+        "voice_position": torch.zeros(1, VOICE_ROWS, 1),
+    }
+    return Program(module, "voice", inputs, ["voice_keys_values"])
+
+
 def _embedding(checkpoint: Checkpoint) -> Program:
-    inputs = {"tokens": _integers(1, 1 + checkpoint.config.lm.n_q)}
+    config = checkpoint.config.lm
+    inputs = {"tokens": _integers(config.batch, config.text_streams + config.n_q)}
+    if config.distilled_strengths:
+        inputs["condition"] = _integers(1, 1)
     return Program(weights.load_embedding(checkpoint), "embedding", inputs, ["hidden"])
 
 
 def _temporal(checkpoint: Checkpoint, layers: range) -> Program:
+    config = checkpoint.config.lm
     module = weights.load_temporal(checkpoint, layers)
-    hidden = torch.zeros(1, 1, checkpoint.config.lm.temporal.dim)
+    hidden = torch.zeros(config.batch, 1, config.temporal.dim)
+    inputs = {"hidden": hidden, "temporal_step": _integers(1)}
+    if config.voice:
+        inputs["voice_length"] = _integers(1)
+    outputs = ["hidden", *(f"{head}_logits" for head in module.heads)]
     return Program(
-        module,
-        "temporal",
-        {"hidden": hidden, "temporal_step": _integers(1)},
-        ["hidden", "text_logits"] if module.text_head else ["hidden"],
-        cache_name=f"temporal_cache.{layers.start}",
+        module, "temporal", inputs, outputs, f"temporal_cache.{layers.start}"
     )
 
 
-def _depth(checkpoint: Checkpoint, step: int) -> Program:
-    inputs = {
-        "hidden": torch.zeros(1, 1, checkpoint.config.lm.temporal.dim),
-        "depth_token": _integers(1, 1),
-        "depth_step": _integers(1),
-    }
-    module = weights.load_depth_step(checkpoint, step)
-    return Program(module, "depth", inputs, ["audio_logits"], cache_name="depth_cache")
+def _depth(checkpoint: Checkpoint, component: Component, step: int) -> Program:
+    config = checkpoint.config.lm
+    assert config.depth
+    hidden = {"hidden": torch.zeros(config.batch, 1, config.temporal.dim)}
+    inner = {"depth_hidden": torch.zeros(config.batch, 1, config.depth.dim)}
+    position = {"depth_step": _integers(1)}
+    token = {"depth_token": _integers(config.batch, 1)}
+    if step == 0 and config.second_stream:
+        token = {"depth_text": _integers(config.batch, 2)}
+    load, inputs, output = {
+        "depth": (weights.load_depth_step, hidden | token | position, "audio_logits"),
+        "depth_embedding": (weights.load_depth_embedding, token, "depth_hidden"),
+        "depth_set": (
+            weights.load_depth_transformer,
+            hidden | inner | position,
+            "depth_hidden",
+        ),
+        "depth_head": (weights.load_depth_head, inner, "audio_logits"),
+    }[component]
+    return Program(load(checkpoint, step), component, inputs, [output], "depth_cache")
 
 
-def _encoder(checkpoint: Checkpoint) -> Program:
-    config, codebooks = checkpoint.mimi_config, checkpoint.config.lm.input_codebooks
+def _encoder(codec: Codec) -> Program:
+    config = codec.mimi_config
     return _codec(
-        weights.load_encoder(checkpoint.mimi_tensors, config, codebooks),
+        mimi_weights.load_encoder(codec.mimi_tensors, config, codec.input_codebooks),
         "encoder",
         {"input_pcm": torch.zeros(1, config.frame_size, 1)},
         "input_codes",
     )
 
 
-def _decoder(checkpoint: Checkpoint) -> Program:
-    config, codebooks = checkpoint.mimi_config, checkpoint.config.lm.dep_q
+def _decoder(codec: Codec) -> Program:
+    codebooks = codec.output_codebooks
     return _codec(
-        weights.load_decoder(checkpoint.mimi_tensors, config, codebooks),
+        mimi_weights.load_decoder(codec.mimi_tensors, codec.mimi_config, codebooks),
         "decoder",
         {"output_codes": _integers(1, codebooks)},
         "output_pcm",

@@ -10,7 +10,7 @@ But the search for scales makes dozens of passes over the weights, and blocks th
 the processor's cache make it several times faster, with no large temporaries.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import torch
 from executorch.examples.models.llama.source_transformation.quantize import (
@@ -23,13 +23,14 @@ from .model import SummedEmbedding
 from .presets import MIN_GROUP_SIZE
 
 _BLOCK_WEIGHTS = 1 << 20
+_FEW_OUTPUTS = 8  # the end-of-turn head, and TTS's choice of a pad or a word
 
 
 def quantize_linears(
     module: nn.Module,
     scheme: str,
     group_size: int,
-    keep_float: Collection[nn.Module] = (),
+    keep_float: Mapping[nn.Linear, str] | None = None,
 ) -> list[str]:
     """Quantizes in place. Returns a note for each layer that got another scheme."""
     if scheme == "none":
@@ -38,8 +39,11 @@ def quantize_linears(
     for name, linear in module.named_modules():
         if not isinstance(linear, nn.Linear):
             continue
-        if linear in keep_float:
-            notes.append(f"{name} stays float: it works on single samples")
+        reason = (keep_float or {}).get(linear)
+        if linear.out_features < _FEW_OUTPUTS:
+            reason = reason or "it is tiny, and each output counts"
+        if reason:
+            notes.append(f"{name} stays float: {reason}")
             continue
         used, group = scheme, group_size if scheme == "8da4w" else 0
         width = linear.in_features
@@ -116,7 +120,7 @@ def quantize_embeddings(module: nn.Module, scheme: str) -> list[str]:
         narrow = scheme == "4w" and width % MIN_GROUP_SIZE == 0
         if scheme == "4w" and not narrow:
             notes.append(
-                f"{name} uses 8w: its width {width} is no multiple of {MIN_GROUP_SIZE}"
+                f"{name or 'the table'} uses 8w: its width {width} is no multiple of {MIN_GROUP_SIZE}"
             )
         transform = get_quant_embedding_transform(
             f"4,{MIN_GROUP_SIZE}" if narrow else "8,0", quantize_with_hqq=narrow

@@ -9,71 +9,16 @@ import ctypes
 import os
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import c_api
+from . import c_api, voices
+from .bundle import read_manifest
 from .errors import MoshiError
-
-Samples = NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class Word:
-    word: str
-    start: float  # in seconds of output
-
-
-@dataclass
-class Output:
-    """What a stretch of input gave: one frame's worth, or a whole run's."""
-
-    audio: Samples = field(default_factory=lambda: np.zeros(0, np.float32))
-    text: str = ""
-    words: list[Word] = field(default_factory=list)  # each once it is complete
-    input_codes: list[list[int]] = field(default_factory=list)
-    frames: list[list[int]] = field(default_factory=list)  # text token, then codes
-
-    @classmethod
-    def join(cls, parts: Iterable["Output"]) -> "Output":
-        whole = cls()
-        audio, text = [whole.audio], []
-        for part in parts:
-            audio.append(part.audio)
-            text.append(part.text)
-            whole.words += part.words
-            whole.input_codes += part.input_codes
-            whole.frames += part.frames
-        whole.audio, whole.text = np.concatenate(audio), "".join(text)
-        return whole
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "text": self.text,
-            "words": [asdict(word) for word in self.words],
-            "input_codes": self.input_codes,
-            "frames": self.frames,
-        }
-
-
-@dataclass(frozen=True)
-class Stats:
-    frames: int
-    mean_ms: dict[str, float]  # a frame: encode, temporal, depth, decode, total
-    worst_frame_ms: float
-    load_ms: float
-    tail_capped: bool  # `max_tail` ended the stream, and not the model
-
-
-@dataclass(frozen=True)
-class Scores:
-    text_logits: Samples  # [text_card]
-    audio_logits: Samples  # [output_codebooks, card]
-    hidden: Samples  # [dim], the temporal transformer's output
+from .results import Output, Samples, Scores, Stats, Word
 
 
 class Session:
@@ -81,7 +26,8 @@ class Session:
 
     `temperature` (0 is greedy) and `top_k` (0 keeps all) apply to text and audio, and
     default to the checkpoint's. `max_tail` is the most, in seconds, that a translation
-    goes on after its input. Audio is mono float at `sample_rate`.
+    goes on after its input. `cfg_coef` is the strength of guidance, and `codebooks`
+    asks TTS or the codec for fewer. Audio is mono float at `sample_rate`.
     """
 
     def __init__(
@@ -93,6 +39,8 @@ class Session:
         seed: int = 0,
         max_tail: float | None = None,
         threads: int | None = None,
+        cfg_coef: float | None = None,
+        codebooks: int | None = None,
     ) -> None:
         for flag, value, limit in (
             ("--temperature", temperature, 1e30),
@@ -100,6 +48,8 @@ class Session:
             ("--seed", seed, 2**64),
             ("--max-tail", max_tail, 1e30),
             ("--threads", threads, 2**31),
+            ("--cfg-coef", cfg_coef, 1e30),
+            ("--codebooks", codebooks, 2**31),
         ):
             if value is not None and not 0 <= value < limit:
                 problem = "is too large" if value > 0 else "must be 0 or more"
@@ -112,7 +62,10 @@ class Session:
             options.top_k = options.text_top_k = top_k
         if max_tail is not None:
             options.max_tail_seconds = max_tail
+        if cfg_coef is not None:
+            options.cfg_coef = cfg_coef
         options.seed, options.threads = seed, threads or 0
+        options.codebooks = codebooks or 0
 
         self._handle = ctypes.c_void_p()
         self._native.moshi_open(os.fsencode(bundle), options, self._handle)
@@ -122,6 +75,15 @@ class Session:
         self.task: str = self._info.task.decode()
         self.sample_rate: int = self._info.sample_rate
         self.frame_size: int = self._info.frame_size
+        self.output_codebooks: int = self._info.output_codebooks  # 0 with no audio out
+        self.has_end_of_turn = bool(self._info.has_end_of_turn)
+        self._bundle = Path(bundle)
+        if self.task == "synthesis" or self._info.has_prompt:
+            # Kept here, because the runner holds only a pointer to it.
+            self._tokenizer = _tokenizer(
+                self._bundle / read_manifest(bundle)["tokenizer"]
+            )
+            self._native.moshi_set_tokenizer(self._handle, self._tokenizer, None)
 
     def __enter__(self) -> "Session":
         return self
@@ -136,6 +98,48 @@ class Session:
         """Queues any number of samples; `pull` runs them."""
         pcm = _samples(audio)
         self._native.moshi_push(self._open(), pcm.ctypes.data, len(pcm))
+
+    def push_text(self, text: str) -> None:
+        """Queues text to speak, in pieces of any size: a word ends at white space."""
+        self._native.moshi_push_text(self._open(), _utf8(text))
+
+    def push_word(self, tokens: ArrayLike, word: str = "") -> None:
+        """Queues one word as ids of the bundle's tokenizer.model."""
+        ids = np.ascontiguousarray(tokens, np.int32)
+        self._native.moshi_push_word(
+            self._open(), _utf8(word), ids.ctypes.data, ids.size
+        )
+
+    def push_break(self, seconds: float) -> None:
+        self._native.moshi_push_break(self._open(), seconds)
+
+    def next_speaker(self) -> None:
+        """Gives the text that follows to the other of two voices."""
+        self._native.moshi_next_speaker(self._open())
+
+    def set_voice(self, *names: str | Path) -> None:
+        """Files, or names in kyutai/tts-voices: one a speaker. Starts a new stream."""
+        if self._info.voice != c_api.VOICE_AUDIO:
+            suffix = read_manifest(self._bundle).get("voice", {}).get("suffix")
+            found = [voices.find_embedding(n, suffix) if suffix else n for n in names]
+            paths = (ctypes.c_char_p * len(found))(*map(os.fsencode, found))
+            self._native.moshi_set_voice_files(self._open(), paths, len(paths))
+        elif len(names) != 1:
+            raise MoshiError(f"this bundle takes one voice, not {len(names)}")
+        else:
+            level = bool(self._info.has_prompt)
+            self.set_voice_audio(
+                voices.load_recording(names[0], self.sample_rate, level)
+            )
+
+    def set_voice_audio(self, audio: ArrayLike) -> None:
+        """A recording to imitate, as it is. Starts a new stream."""
+        pcm = _samples(audio)
+        self._native.moshi_set_voice_audio(self._open(), pcm.ctypes.data, len(pcm))
+
+    def set_prompt(self, text: str) -> None:
+        """PersonaPlex's role. Starts a new stream."""
+        self._native.moshi_set_prompt(self._open(), _utf8(text), None, 0)
 
     def finish(self) -> None:
         """Ends the input; `pull` then gives the rest."""
@@ -153,28 +157,35 @@ class Session:
                 return
             output = Output(pcm[: raw.samples], raw.text.decode())
             if raw.word:
-                output.words.append(Word(raw.word.decode(), raw.word_start))
+                output.words.append(
+                    Word(raw.word.decode(), raw.word_start, raw.word_end)
+                )
+            if raw.end_of_turn >= 0:
+                output.end_of_turn.append(round(raw.end_of_turn, 6))
             if raw.input_codes:
                 output.input_codes.append(raw.input_codes[: self._info.input_codebooks])
             if raw.tokens:
                 output.frames.append(raw.tokens[: 1 + self._info.output_codebooks])
             yield output
 
-    def stream(self, chunks: Iterable[ArrayLike]) -> Iterator[Output]:
+    def stream(self, chunks: Iterable[ArrayLike | str]) -> Iterator[Output]:
         """Pushes each chunk and then finishes, yielding the output as it is made."""
         for chunk in chunks:
-            self.push(chunk)
+            if isinstance(chunk, str):
+                self.push_text(chunk)
+            else:
+                self.push(chunk)
             yield from self.pull()
         self.finish()
         yield from self.pull()
 
-    def run(self, audio: ArrayLike) -> Output:
-        """A whole clip, from a fresh start."""
+    def run(self, audio: ArrayLike | str) -> Output:
+        """A whole clip, or a whole text to speak, from a fresh start."""
         self.reset()
         return Output.join(self.stream([audio]))
 
     def reset(self) -> None:
-        """Returns to the state of a new session, the seed included."""
+        """Starts a new stream, with the same seed, voice and prompt."""
         self._native.moshi_reset(self._open())
 
     def stats(self) -> Stats:
@@ -202,21 +213,46 @@ class Session:
     def score(self, input_codes: ArrayLike, chosen: ArrayLike) -> Scores:
         """One step of the language model, made to pick `chosen` (text, then codes)."""
         info = self._info
-        codes = _tokens("input_codes", input_codes, info.input_codebooks)
+        heard = 0 if self.task == "synthesis" else info.input_codebooks
+        codes = _tokens("input_codes", input_codes, heard)
         forced = _tokens("chosen", chosen, 1 + info.output_codebooks)
         logits = np.empty(
-            info.text_card + info.output_codebooks * info.card, np.float32
+            info.text_logits + info.output_codebooks * info.card, np.float32
         )
         hidden = np.empty(info.dim, np.float32)
         arrays = (codes, forced, logits, hidden)
         self._native.moshi_score(self._open(), *(array.ctypes.data for array in arrays))
-        text, audio = np.split(logits, [info.text_card])
+        text, audio = np.split(logits, [info.text_logits])
         return Scores(text, audio.reshape(-1, info.card), hidden)
 
     def _open(self) -> ctypes.c_void_p:
         if not self._closer.alive:
             raise MoshiError("the session is closed")
         return self._handle
+
+
+def _tokenizer(path: Path) -> Any:
+    from sentencepiece import SentencePieceProcessor
+
+    processor = SentencePieceProcessor()
+    try:
+        processor.LoadFromSerializedProto(path.read_bytes())
+    except (OSError, RuntimeError) as error:
+        raise MoshiError(
+            f"{path} is missing or damaged; copy the whole bundle"
+        ) from error
+
+    def encode(_: Any, text: bytes, tokens: Any, capacity: int) -> int:
+        ids = processor.encode(text.decode())
+        for index, token in enumerate(ids[:capacity]):
+            tokens[index] = token
+        return len(ids)
+
+    return c_api.Tokenizer(encode)
+
+
+def _utf8(text: str) -> bytes:
+    return text.replace("\0", " ").replace("\ufeff", "").encode(errors="replace")
 
 
 def _samples(audio: ArrayLike) -> Samples:

@@ -18,6 +18,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _OTHER_LAYOUT = re.compile(
     r"(kyutai/(?:moshik[oa]|hibiki-\w+))-(mlx|rs|candle|pytorch-q8).*"
 )
+_OTHER_STT_LAYOUT = re.compile(r"(kyutai/stt-[\w.]+-\w+)-(mlx|trfs)")
 
 
 class Source:
@@ -39,6 +40,8 @@ class Source:
             raise MoshiError(
                 f"{name} is in the {other[2]} layout; use {other[1]}-pytorch-bf16"
             )
+        elif other := _OTHER_STT_LAYOUT.fullmatch(name):
+            raise MoshiError(f"{name} is in the {other[2]} layout; use {other[1]}")
         else:
             self.name = name
         if self.folder and revision:

@@ -3,22 +3,21 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The tensors that a config implies, and a file held strictly to them."""
+"""A safetensors file, held strictly to the tensors that a config implies."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
 
-from .config import LMConfig, MimiConfig
 from .errors import MoshiError
-from .seanet import decoder_layout, encoder_layout
-
-Shapes = dict[str, tuple[int, ...]]
+from .shapes import Shapes
 
 _FLOATS = ("BF16", "F16", "F32", "F64")
-_PROJECTION = re.compile(r"(.*\.(?:in|out)_proj)s\.(\d+)\.weight")
+_PROJECTION = re.compile(r"(.*\.(?:in|out)_proj)s\.\d+((?:\.lora_[AB])?\.weight)")
 _OLD_CODEBOOK_NAMES = {
     "_initialized": ["inited"],
     "cluster_usage": ["cluster_size"],
@@ -26,84 +25,12 @@ _OLD_CODEBOOK_NAMES = {
 }
 
 
-def lm_shapes(config: LMConfig) -> Shapes:
-    dim, depth_dim = config.temporal.dim, config.depth.dim
-    shapes: Shapes = {
-        "text_emb.weight": (config.text_card + 1, dim),
-        "text_linear.weight": (config.text_card, dim),
-        "out_norm.alpha": (1, 1, dim),
-        "depformer_text_emb.weight": (config.text_card + 1, depth_dim),
-    }
-    for stream in range(config.n_q):
-        shapes[f"emb.{stream}.weight"] = (config.card + 1, dim)
-    for step in range(config.dep_q):
-        shapes[f"depformer_in.{step}.weight"] = (depth_dim, dim)
-        shapes[f"linears.{step}.weight"] = (config.card, depth_dim)
-        if step:
-            shapes[f"depformer_emb.{step - 1}.weight"] = (config.card + 1, depth_dim)
-    for name, sizes, gatings in (
-        ("transformer", config.temporal, ["gating"]),
-        ("depformer", config.depth, [f"gating.{i}" for i in range(config.dep_q)]),
-    ):
-        width, hidden = sizes.dim, sizes.hidden_dim
-        for layer in (f"{name}.layers.{i}" for i in range(sizes.num_layers)):
-            shapes[f"{layer}.norm1.alpha"] = (1, 1, width)
-            shapes[f"{layer}.norm2.alpha"] = (1, 1, width)
-            for step, gating in enumerate(gatings):
-                shapes |= _attention_shapes(layer, step, width)
-                shapes[f"{layer}.{gating}.linear_in.weight"] = (2 * hidden, width)
-                shapes[f"{layer}.{gating}.linear_out.weight"] = (width, hidden)
-    if table := config.conditioner:
-        name = f"condition_provider.conditioners.{table.name}"
-        shapes[f"{name}.embed.weight"] = (table.n_bins + 1, table.dim)
-        shapes[f"{name}.output_proj.weight"] = (dim, table.dim)
-        shapes[f"{name}.learnt_padding"] = (1, 1, dim)
-    return shapes
+class Tensors(Protocol):
+    """Float tensors, by the names of shapes.py."""
 
+    path: Path
 
-def mimi_shapes(config: MimiConfig) -> Shapes:
-    dim, hidden = config.dim, config.transformer.hidden_dim
-    taps = 2 * config.tokens_per_frame
-    shapes: Shapes = {
-        "downsample.conv.conv.conv.weight": (dim, dim, taps),
-        "upsample.convtr.convtr.convtr.weight": (dim, 1, taps),
-    }
-    for conv in encoder_layout(config) + decoder_layout(config):
-        channels = (
-            (conv.inputs, conv.outputs) if conv.up > 1 else (conv.outputs, conv.inputs)
-        )
-        shapes[f"{conv.name}.weight"] = (*channels, conv.kernel)
-        shapes[f"{conv.name}.bias"] = (conv.outputs,)
-    for side in ("encoder", "decoder"):
-        for i in range(config.transformer.num_layers):
-            layer = f"{side}_transformer.transformer.layers.{i}"
-            shapes |= _attention_shapes(layer, 0, dim)
-            shapes[f"{layer}.linear1.weight"] = (hidden, dim)
-            shapes[f"{layer}.linear2.weight"] = (dim, hidden)
-            for n in (1, 2):
-                shapes[f"{layer}.norm{n}.weight"] = (dim,)
-                shapes[f"{layer}.norm{n}.bias"] = (dim,)
-                shapes[f"{layer}.layer_scale_{n}.scale"] = (dim,)
-    for group in ("quantizer.rvq_first", "quantizer.rvq_rest"):
-        shapes[f"{group}.input_proj.weight"] = (config.codebook_dim, dim, 1)
-        shapes[f"{group}.output_proj.weight"] = (dim, config.codebook_dim, 1)
-    for codebook in map(codebook_name, range(config.n_q)):
-        shapes[f"{codebook}._initialized"] = (1,)
-        shapes[f"{codebook}.cluster_usage"] = (config.bins,)
-        shapes[f"{codebook}.embedding_sum"] = (config.bins, config.codebook_dim)
-    return shapes
-
-
-def codebook_name(index: int) -> str:
-    group, layer = ("rvq_rest", index - 1) if index else ("rvq_first", 0)
-    return f"quantizer.{group}.vq.layers.{layer}._codebook"
-
-
-def _attention_shapes(layer: str, step: int, dim: int) -> Shapes:
-    return {
-        f"{layer}.self_attn.in_projs.{step}.weight": (3 * dim, dim),
-        f"{layer}.self_attn.out_projs.{step}.weight": (dim, dim),
-    }
+    def __getitem__(self, name: str) -> torch.Tensor: ...
 
 
 class TensorFile:
@@ -114,12 +41,12 @@ class TensorFile:
 
     def __init__(self, path: Path, shapes: Shapes) -> None:
         self.path = path
-        stored = _read_header(path)
+        stored = read_header(path)
         # Our name -> the stored name, and our rows of it.
         self._places: dict[str, tuple[str, slice]] = {}
         expected: Shapes = {}
         for name, (rows, *rest) in shapes.items():
-            key = next((old for old in _old_names(name) if old in stored), name)
+            key = stored_name(name, stored) or name
             # The older spelling stacks the depth steps, which come in order.
             start = expected[key][0] if key in expected else 0
             self._places[name] = (key, slice(start, start + rows))
@@ -136,14 +63,23 @@ class TensorFile:
         return tensor
 
 
+def stored_name(name: str, stored: Container[str]) -> str | None:
+    return next((key for key in (*_old_names(name), name) if key in stored), None)
+
+
+def interleave_halves(rows: torch.Tensor, head_dim: int) -> torch.Tensor:
+    """Query or key rows made for half-split RoPE, in the order for interleaved RoPE."""
+    return rows.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)
+
+
 def _old_names(name: str) -> list[str]:
     if match := _PROJECTION.fullmatch(name):
-        return [f"{match[1]}_weight", f"{match[1]}.weight"]
+        return [match[1] + match[2], f"{match[1]}_{match[2][1:]}"]
     owner, _, leaf = name.rpartition(".")
     return [f"{owner}.{old}" for old in _OLD_CODEBOOK_NAMES.get(leaf, [])]
 
 
-def _read_header(path: Path) -> dict[str, tuple[tuple[int, ...], str]]:
+def read_header(path: Path) -> dict[str, tuple[tuple[int, ...], str]]:
     try:
         with safe_open(path, "pt") as file:
             slices = {key: file.get_slice(key) for key in file.keys()}

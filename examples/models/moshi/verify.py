@@ -22,15 +22,18 @@ import torch
 
 from .audio import load_audio
 from .bundle import read_manifest
-from .checkpoint import Checkpoint, open_checkpoint
+from .checkpoint import Checkpoint, Codec, open_model
 from .errors import MoshiError
 from .info import bundle_info
-from .reference import Trace, require_reference, trace_reference
+from .lora import MergedTensors
+from .reference import Stimulus, Trace, require_reference, trace_reference
 from .session import Session
+from .shapes import lm_shapes
 from .source import EMBEDDED
-from .tensors import lm_shapes
+from .voices import find_embedding
 
 MAX_SECONDS = 300  # every step's logits are kept
+_TEXT = "The quick brown fox jumps over the lazy dog."
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,9 @@ def verify(
     *,
     input_path: str | Path | None = None,
     revision: str | None = None,
+    lora: str | Path | None = None,
+    text: str | None = None,
+    voice: str | Path | None = None,
     reference_dtype: str | None = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> dict[str, Any]:
@@ -71,15 +77,33 @@ def verify(
     manifest = read_manifest(bundle)
     if revision is None and model == manifest["model"]:
         revision = manifest.get("revision")
-    checkpoint = open_checkpoint(model, revision)
+    chooses = info["task"] in ("codec", "synthesis")
+    checkpoint = open_model(
+        model,
+        revision,
+        lora=lora,
+        codec_only=info["task"] == "codec",
+        codebooks=info["output_codebooks"] if chooses else None,
+    )
     _check_same_sizes(manifest, checkpoint)
     dtype = reference_dtype or _dtype_that_fits(checkpoint)
     if dtype not in ("float32", "bfloat16"):
         raise MoshiError(f"--reference-dtype must be float32 or bfloat16, not {dtype}")
 
+    if (text and info["task"] != "synthesis") or bool(voice) != ("voice" in manifest):
+        raise MoshiError(
+            "verify takes --text for TTS, and needs --voice for a TTS model that takes embeddings; it takes neither otherwise"
+        )
+    embedding = find_embedding(voice, manifest["voice"]["suffix"]) if voice else None
+    if embedding:
+        with Session(bundle) as session:  # the runner names a voice's faults
+            session.set_voice(embedding)
+
     progress(f"Running Kyutai's code in {dtype}")
-    trace = trace_reference(checkpoint, pcm, dtype)
-    window, theirs = info["context"], checkpoint.config.lm.temporal.context
+    trace = trace_reference(checkpoint, Stimulus(pcm, text or _TEXT, embedding), dtype)
+    window = theirs = info["context"]
+    if isinstance(checkpoint, Checkpoint):
+        theirs = checkpoint.config.lm.temporal.context
     if window != theirs and len(trace.steps) <= min(window, theirs):
         seconds = min(window, theirs) * info["frame_size"] / info["sample_rate"]
         raise MoshiError(
@@ -89,6 +113,8 @@ def verify(
     gc.collect()  # the reference model goes before ours is loaded
     progress("Running the bundle")
     with Session(bundle) as session:
+        if embedding:
+            session.set_voice(embedding)
         measured = _measure(session, trace)
 
     limits = _thresholds(info["quantization"], dtype)
@@ -100,22 +126,32 @@ def verify(
         "thresholds": asdict(limits),
         "preset": info["quantization"]["preset"],
         "reference_dtype": dtype,
-        "steps": len(trace.steps),
+        "steps": len(trace.steps or trace.encoded),
         "context": window,
         "reference_context": theirs,
     }
 
 
-def _check_same_sizes(manifest: dict[str, Any], checkpoint: Checkpoint) -> None:
-    lm = checkpoint.config.lm
-    for key, theirs in (
-        ("input_codebooks", lm.input_codebooks),
-        ("output_codebooks", lm.dep_q),
-        ("dim", lm.temporal.dim),
-        ("card", lm.card),
-        ("text_card", lm.text_card),
-        ("frame_size", checkpoint.mimi_config.frame_size),
-    ):
+def _check_same_sizes(manifest: dict[str, Any], checkpoint: Codec) -> None:
+    sizes: dict[str, Any] = {
+        "task": "codec",
+        "input_codebooks": checkpoint.input_codebooks,
+        "output_codebooks": checkpoint.output_codebooks,
+        "card": checkpoint.mimi_config.bins,
+        "frame_size": checkpoint.mimi_config.frame_size,
+    }
+    if isinstance(checkpoint, Checkpoint):
+        lm = checkpoint.config.lm
+        sizes.update(
+            task=checkpoint.config.task, dim=lm.temporal.dim, text_card=lm.text_card
+        )
+        if manifest.get("lora") and not isinstance(
+            checkpoint.lm_tensors, MergedTensors
+        ):
+            raise MoshiError(
+                f"the bundle has {manifest['lora']} merged in; give it with --lora"
+            )
+    for key, theirs in sizes.items():
         if manifest.get(key) != theirs:
             raise MoshiError(
                 f"the bundle was not exported from {checkpoint.source}: its {key} is "
@@ -123,7 +159,9 @@ def _check_same_sizes(manifest: dict[str, Any], checkpoint: Checkpoint) -> None:
             )
 
 
-def _dtype_that_fits(checkpoint: Checkpoint) -> str:
+def _dtype_that_fits(checkpoint: Codec) -> str:
+    if not isinstance(checkpoint, Checkpoint):
+        return "float32"
     parameters = sum(map(math.prod, lm_shapes(checkpoint.config.lm).values()))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     # Kyutai's loader holds the file and its float copy at once.
@@ -140,26 +178,31 @@ def _thresholds(quantization: dict[str, Any], reference_dtype: str) -> Threshold
 
 
 def _measure(session: Session, trace: Trace) -> dict[str, Any]:
+    """A stage that the bundle lacks gives None, or an empty list."""
     same_codes = [
         np.equal(session.encode(frame), codes) for frame, codes in trace.encoded
     ]
-    streams, hidden = [], []
+    streams: dict[int, list[tuple[float, ...]]] = {}
+    hidden = []
     for step in trace.steps:
         ours = session.score(step.input_codes, step.chosen)
-        logits = zip(step.logits, [ours.text_logits, *ours.audio_logits], strict=True)
-        streams.append([_compare(*pair) for pair in logits])
+        logits = zip(step.logits, [ours.text_logits, *ours.audio_logits], strict=False)
+        for index, pair in enumerate(logits):
+            streams.setdefault(index, []).append(_compare(*pair))
         hidden.append(_powers(step.hidden, ours.hidden))
-    text, *audio = (
+    scores = [
         {"top1": top1, "kl": kl, "snr_db": _decibels(*powers)}
-        for top1, kl, *powers in np.mean(streams, 0).tolist()
-    )
+        for top1, kl, *powers in (
+            np.mean(rows, 0).tolist() for rows in streams.values()
+        )
+    ]
     decoded = [_powers(pcm, session.decode(codes)) for codes, pcm in trace.decoded]
     return {
-        "code_agreement": np.mean(same_codes, 0).tolist(),
-        "hidden_snr_db": _decibels(*np.sum(hidden, 0)),
-        "text": text,
-        "audio": audio,
-        "decoder_snr_db": _decibels(*np.sum(decoded, 0)),
+        "code_agreement": np.mean(same_codes, 0).tolist() if same_codes else [],
+        "hidden_snr_db": _decibels(*np.sum(hidden, 0)) if hidden else None,
+        "text": scores[0] if scores else None,
+        "audio": scores[1:],
+        "decoder_snr_db": _decibels(*np.sum(decoded, 0)) if decoded else None,
     }
 
 
@@ -210,8 +253,10 @@ def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
             share >= least,
         )
     least = limits.min_model_snr_db
-    yield snr("temporal", "output", measured["hidden_snr_db"], least)
-    for i, stream in enumerate([measured["text"], *measured["audio"]]):
+    streams = [measured["text"], *measured["audio"]] if measured["text"] else []
+    if streams:
+        yield snr("temporal", "output", measured["hidden_snr_db"], least)
+    for i, stream in enumerate(streams):
         top1, kl, snr_db = stream["top1"], stream["kl"], stream["snr_db"]
         yield _Check(
             "depth" if i else "temporal",
@@ -220,7 +265,8 @@ def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
             f"{limits.min_top1:.0%}, {limits.max_kl:g}, {least:g} dB",
             top1 >= limits.min_top1 and kl <= limits.max_kl and snr_db >= least,
         )
-    yield snr("decoder", "audio", measured["decoder_snr_db"], limits.min_decoder_snr_db)
+    if (snr_db := measured["decoder_snr_db"]) is not None:
+        yield snr("decoder", "audio", snr_db, limits.min_decoder_snr_db)
 
 
 def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:

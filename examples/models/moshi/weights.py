@@ -3,23 +3,27 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Builds our modules and fills them from Kyutai's tensors, renamed and reshaped."""
-
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+"""Builds the language model's modules and fills them from Kyutai's tensors."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .checkpoint import Checkpoint
-from .config import MimiConfig
-from .mimi import MimiDecoder, MimiEncoder, downsample_spec
-from .model import DepthStep, InputEmbedding, TemporalTransformer
-from .seanet import ConvSpec, conv_as_linear, decoder_layout, encoder_layout
-from .tensors import TensorFile, codebook_name
-
-M = TypeVar("M", bound=nn.Module)
-Named = Iterator[tuple[str, Tensor]]
+from .config import END_OF_TURN_HEAD, Conditioner, TransformerConfig
+from .loading import Named, build, joined_tables, queries_keys_values
+from .model import (
+    DepthHead,
+    DepthStep,
+    DepthTransformer,
+    InputEmbedding,
+    SummedEmbedding,
+    TemporalTransformer,
+    VoicedTransformer,
+    depth_embedding,
+)
+from .shapes import CONDITIONERS
+from .tensors import Tensors
+from .voice_model import VoiceProjection
 
 _END_OF_TEXT, _PAD = 2, 3
 
@@ -28,155 +32,163 @@ def load_embedding(checkpoint: Checkpoint) -> InputEmbedding:
     file, config = checkpoint.lm_tensors, checkpoint.config.lm
 
     def tensors() -> Named:
-        text = file["text_emb.weight"]
+        text = _tables(file, "text_emb", False, config.second_stream)
         if checkpoint.config.model_type == "hibiki":
             # An end of text that comes too early must read back as padding.
-            text[_END_OF_TEXT] = text[_PAD]
+            text[0][_END_OF_TEXT] = text[0][_PAD]
         audio = [file[f"emb.{stream}.weight"] for stream in range(config.n_q)]
-        yield "embedding.table.weight", _joined_tables([text, *audio])
-        condition = torch.zeros(config.temporal.dim)
-        if table := config.conditioner:
-            name = f"condition_provider.conditioners.{table.name}"
-            row = file[f"{name}.embed.weight"][table.index]
-            condition = file[f"{name}.output_proj.weight"] @ row
-        yield "condition", condition.view(1, 1, -1)
+        yield "embedding.table.weight", joined_tables([*text, *audio])
+        yield "conditions", _conditions(checkpoint)
 
-    return _build(lambda: InputEmbedding(config), tensors())
+    return build(lambda: InputEmbedding(config), tensors())
+
+
+def _conditions(checkpoint: Checkpoint) -> Tensor:
+    file, config = checkpoint.lm_tensors, checkpoint.config.lm
+    wanted: dict[str, str] = {"description": "very_good", "control": "ok"}
+    rows = [wanted | {"cfg": value} for value in config.distilled_strengths]
+    rows = rows or [wanted, {"description": "very_bad"}][: config.batch]
+
+    def vector(table: Conditioner, value: str | None) -> Tensor:
+        name = f"{CONDITIONERS}.{table.name}"
+        if value is None:
+            return file[f"{name}.learnt_padding"].flatten()
+        row = file[f"{name}.embed.weight"][table.values.index(value)]
+        return file[f"{name}.output_proj.weight"] @ row
+
+    conditions = torch.zeros(len(rows), config.temporal.dim)
+    for index, row in enumerate(rows):
+        for table in config.conditioners:
+            conditions[index] += vector(table, row.get(table.name))
+    return conditions
 
 
 def load_temporal(checkpoint: Checkpoint, layers: range) -> TemporalTransformer:
     file, config = checkpoint.lm_tensors, checkpoint.config.lm
 
     def tensors() -> Named:
-        for ours, theirs in enumerate(layers):
-            yield from _block(file, ours, f"transformer.layers.{theirs}", 0, "gating")
+        for index, layer in enumerate(layers):
+            ours, theirs = f"transformer.layers.{index}", f"transformer.layers.{layer}"
+            yield from _block(file, config.temporal, ours, theirs, None)
+            if config.voice:
+                fused = file[f"{theirs}.cross_attention.in_projs.0.weight"]
+                yield f"{ours}.cross_attention.wq.weight", fused.chunk(3)[0]
+                yield (
+                    f"{ours}.cross_attention.wo.weight",
+                    file[f"{theirs}.cross_attention.out_projs.0.weight"],
+                )
+                yield from _layer_norm(
+                    file, f"{ours}.cross_norm", f"{theirs}.norm_cross"
+                )
         if layers.stop == config.temporal.num_layers:
             yield "transformer.norm.weight", file["out_norm.alpha"].flatten()
-            yield "text_head.weight", file["text_linear.weight"]
+            yield "heads.text.weight", file["text_linear.weight"]
+            if config.has_end_of_turn:
+                yield (
+                    "heads.turn.weight",
+                    file[f"extra_heads.{END_OF_TURN_HEAD}.weight"],
+                )
 
-    return _build(lambda: TemporalTransformer(config, layers), tensors())
+    kind = VoicedTransformer if config.voice else TemporalTransformer
+    return build(lambda: kind(config, layers), tensors())
 
 
-def load_depth_step(checkpoint: Checkpoint, step: int) -> DepthStep:
+def load_voice_projection(checkpoint: Checkpoint) -> VoiceProjection:
+    file, config = checkpoint.lm_tensors, checkpoint.config.lm
+    sizes, voice = config.temporal, config.voice
+    assert voice
+
+    def tensors() -> Named:
+        yield "project.weight", file[f"{CONDITIONERS}.speaker_wavs.output_proj.weight"]
+        yield "padding", file[f"{CONDITIONERS}.speaker_wavs.learnt_padding"]
+        names = (
+            f"transformer.layers.{i}.cross_attention.in_projs.0.weight"
+            for i in range(sizes.num_layers)
+        )
+        yield (
+            "keys_values.weight",
+            torch.cat([file[name][sizes.dim :] for name in names]),
+        )
+
+    return build(lambda: VoiceProjection(sizes, voice), tensors())
+
+
+def load_depth_embedding(checkpoint: Checkpoint, step: int) -> SummedEmbedding:
+    config = checkpoint.config.lm
+    name = f"depformer_emb.{step - 1}" if step else "depformer_text_emb"
+    two_streams = config.second_stream and not step
+    tables = _tables(checkpoint.lm_tensors, name, bool(config.low_rank), two_streams)
+    return build(
+        lambda: depth_embedding(config, step),
+        iter([("table.weight", joined_tables(tables))]),
+    )
+
+
+def load_depth_transformer(checkpoint: Checkpoint, step: int) -> DepthTransformer:
+    file, config = checkpoint.lm_tensors, checkpoint.config.lm
+    weight_set = config.schedule[step]
+
+    def tensors() -> Named:
+        assert config.depth
+        yield "project.weight", file[f"depformer_in.{weight_set}.weight"]
+        for i in range(config.depth.num_layers):
+            ours, theirs = f"transformer.layers.{i}", f"depformer.layers.{i}"
+            yield from _block(file, config.depth, ours, theirs, weight_set)
+
+    return build(lambda: DepthTransformer(config), tensors())
+
+
+def load_depth_head(checkpoint: Checkpoint, step: int) -> DepthHead:
     file, config = checkpoint.lm_tensors, checkpoint.config.lm
 
     def tensors() -> Named:
-        table = f"depformer_emb.{step - 1}" if step else "depformer_text_emb"
-        yield "embedding.table.weight", _joined_tables([file[f"{table}.weight"]])
-        yield "project.weight", file[f"depformer_in.{step}.weight"]
-        for i in range(config.depth.num_layers):
-            yield from _block(file, i, f"depformer.layers.{i}", step, f"gating.{step}")
-        yield "head.weight", file[f"linears.{step}.weight"]
+        yield "linear.weight", file[f"linears.{step}.weight"]
+        if config.depth_norm:
+            yield from _layer_norm(file, "norm", f"depformer_norms.{step}")
 
-    return _build(lambda: DepthStep(config, step), tensors())
+    return build(lambda: DepthHead(config), tensors())
 
 
-def load_encoder(file: TensorFile, config: MimiConfig, codebooks: int) -> MimiEncoder:
-    def tensors() -> Named:
-        yield from _seanet(file, encoder_layout(config))
-        yield from _codec_transformer(file, config, "encoder")
-        spec = downsample_spec(config)
-        yield (
-            "downsample.linear.weight",
-            conv_as_linear(spec, file[f"{spec.name}.weight"]),
-        )
-        yield from _projections(file, "input_proj")
-        for index in range(codebooks):
-            vectors = _code_vectors(file, index)
-            yield f"codebooks.{index}.vectors.weight", vectors
-            yield f"codebooks.{index}.scores.weight", vectors.clone()
-            yield f"codebooks.{index}.scores.bias", -0.5 * vectors.square().sum(1)
-
-    return _build(lambda: MimiEncoder(config, codebooks), tensors())
+def load_depth_step(checkpoint: Checkpoint, step: int) -> DepthStep:
+    return DepthStep(
+        load_depth_embedding(checkpoint, step),
+        load_depth_transformer(checkpoint, step),
+        load_depth_head(checkpoint, step),
+    ).eval()
 
 
-def load_decoder(file: TensorFile, config: MimiConfig, codebooks: int) -> MimiDecoder:
-    def tensors() -> Named:
-        vectors = [_code_vectors(file, index) for index in range(codebooks)]
-        yield "vectors.weight", torch.cat(vectors)
-        yield from _projections(file, "output_proj")
-        gains = file["upsample.convtr.convtr.convtr.weight"].permute(1, 2, 0)
-        yield from zip(
-            ("upsample_now", "upsample_past"), gains.chunk(2, 1), strict=True
-        )
-        yield from _codec_transformer(file, config, "decoder")
-        yield from _seanet(file, decoder_layout(config))
-
-    return _build(lambda: MimiDecoder(config, codebooks), tensors())
+def _tables(
+    file: Tensors, name: str, low_rank: bool, two_streams: bool
+) -> list[Tensor]:
+    """A table for each stream, multiplied out so that a token costs one look-up."""
+    table = file[f"{name}.weight"]
+    maps = ["out1", "out2"] if two_streams else ["low_rank"] * low_rank
+    return [table @ file[f"{name}.{part}.weight"].T for part in maps] or [table]
 
 
-def _build(make: Callable[[], M], tensors: Named) -> M:
-    with torch.device("meta"):
-        module = make()
-    state = {name: _standalone(tensor) for name, tensor in tensors}
-    module.load_state_dict(state, strict=True, assign=True)
-    return module.requires_grad_(False).eval()
+def _layer_norm(file: Tensors, ours: str, theirs: str) -> Named:
+    for kind in ("weight", "bias"):
+        yield f"{ours}.{kind}", file[f"{theirs}.{kind}"]
 
 
-def _standalone(tensor: Tensor) -> Tensor:
-    """ExecuTorch serializes the whole storage behind a view."""
-    whole = (
-        tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
-    )
-    return tensor if whole else tensor.clone(memory_format=torch.contiguous_format)
-
-
-def _joined_tables(tables: Sequence[Tensor]) -> Tensor:
-    zeros = torch.zeros(1, tables[0].shape[1])
-    return torch.cat([part for table in tables for part in (zeros, table)])
-
-
-def _block(file: TensorFile, index: int, theirs: str, step: int, gating: str) -> Named:
-    ours = f"transformer.layers.{index}"
+def _block(
+    file: Tensors,
+    sizes: TransformerConfig,
+    ours: str,
+    theirs: str,
+    weight_set: int | None,
+) -> Named:
+    index = weight_set or 0
+    gating = "gating" if weight_set is None else f"gating.{weight_set}"
     yield f"{ours}.attention_norm.weight", file[f"{theirs}.norm1.alpha"].flatten()
-    yield from _queries_keys_values(file, ours, theirs, step)
+    fused = file[f"{theirs}.self_attn.in_projs.{index}.weight"]
+    yield from queries_keys_values(ours, fused, sizes)
     yield (
         f"{ours}.attention.wo.weight",
-        file[f"{theirs}.self_attn.out_projs.{step}.weight"],
+        file[f"{theirs}.self_attn.out_projs.{index}.weight"],
     )
     yield f"{ours}.ffn_norm.weight", file[f"{theirs}.norm2.alpha"].flatten()
     gate, up = file[f"{theirs}.{gating}.linear_in.weight"].chunk(2)
     yield f"{ours}.feed_forward.w1.weight", gate
     yield f"{ours}.feed_forward.w3.weight", up
     yield f"{ours}.feed_forward.w2.weight", file[f"{theirs}.{gating}.linear_out.weight"]
-
-
-def _queries_keys_values(file: TensorFile, ours: str, theirs: str, step: int) -> Named:
-    parts = file[f"{theirs}.self_attn.in_projs.{step}.weight"].chunk(3)
-    for name, part in zip(("wq", "wk", "wv"), parts, strict=True):
-        yield f"{ours}.attention.{name}.weight", part
-
-
-def _codec_transformer(file: TensorFile, config: MimiConfig, side: str) -> Named:
-    for index in range(config.transformer.num_layers):
-        ours = f"transformer.layers.{index}"
-        theirs = f"{side}_transformer.transformer.layers.{index}"
-        for kind in ("weight", "bias"):
-            yield f"{ours}.attention_norm.{kind}", file[f"{theirs}.norm1.{kind}"]
-            yield f"{ours}.ffn_norm.{kind}", file[f"{theirs}.norm2.{kind}"]
-        yield from _queries_keys_values(file, ours, theirs, 0)
-        yield f"{ours}.expand.weight", file[f"{theirs}.linear1.weight"]
-        for name, matrix, scale in (
-            ("attention.wo", "self_attn.out_projs.0", "layer_scale_1"),
-            ("contract", "linear2", "layer_scale_2"),
-        ):
-            gain = file[f"{theirs}.{scale}.scale"][:, None]
-            yield f"{ours}.{name}.weight", gain * file[f"{theirs}.{matrix}.weight"]
-
-
-def _seanet(file: TensorFile, layout: Sequence[ConvSpec]) -> Named:
-    for index, spec in enumerate(layout):
-        ours = f"seanet.convs.{index}.linear"
-        yield f"{ours}.weight", conv_as_linear(spec, file[f"{spec.name}.weight"])
-        yield f"{ours}.bias", file[f"{spec.name}.bias"].repeat(spec.up)
-
-
-def _projections(file: TensorFile, name: str) -> Named:
-    for ours, theirs in (("semantic", "rvq_first"), ("acoustic", "rvq_rest")):
-        yield f"{ours}.weight", file[f"quantizer.{theirs}.{name}.weight"].squeeze(2)
-
-
-def _code_vectors(file: TensorFile, index: int) -> Tensor:
-    name = codebook_name(index)
-    usage = file[f"{name}.cluster_usage"].clamp(min=1e-5)
-    return file[f"{name}.embedding_sum"] / usage[:, None]

@@ -23,7 +23,7 @@ from typing import Any
 import loky
 from tqdm import tqdm
 
-from .checkpoint import Checkpoint
+from .checkpoint import Codec
 from .errors import MoshiError
 from .plan import ProgramSpec
 from .presets import Quantization
@@ -41,7 +41,7 @@ def default_jobs() -> int:
 
 def write_programs(
     folder: Path,
-    checkpoint: Checkpoint,
+    checkpoint: Codec,
     specs: Sequence[ProgramSpec],
     quantization: Quantization,
     jobs: int,
@@ -63,7 +63,7 @@ def write_programs(
     entries = {}
     try:
         # The many short depth steps go last, so that the workers finish together.
-        queue = sorted(specs, key=lambda spec: spec.component == "depth")
+        queue = sorted(specs, key=lambda spec: spec.component.startswith("depth"))
         futures = [
             pool.submit(_write, folder, checkpoint, s, quantization) for s in queue
         ]
@@ -97,7 +97,7 @@ def _start() -> None:
 
 
 def _write(
-    folder: Path, checkpoint: Checkpoint, spec: ProgramSpec, quantization: Quantization
+    folder: Path, checkpoint: Codec, spec: ProgramSpec, quantization: Quantization
 ) -> dict[str, Any]:
     try:
         from .lowering import write_program

@@ -3,8 +3,9 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""`moshi::ring_attention`, the runner's CPU kernel, and the module that calls it."""
+"""The runner's CPU attention kernels, and the modules that call them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from executorch.examples.models.llama.attention import Attention, AttentionMHA
 from torch import Tensor, nn
 
 from ..attention import RingCache, StreamingRope
+from ..voice_model import CrossAttention
 
 # runner/kernels/ring_attention.h describes the arguments. The kernel writes to `cache`
 # and `scales`, but the schema does not say so: ExecuTorch would then copy each of them
@@ -20,13 +22,20 @@ _ARGUMENTS = (
     "Tensor qkv, Tensor step, Tensor cache, Tensor? scales, "
     "float max_period, bool interleaved"
 )
+_READ_ARGUMENTS = "Tensor queries, Tensor length, Tensor cache, Tensor? scales"
 _library = torch.library.Library("moshi", "FRAGMENT")
 # The package has two names, and a process may import both.
 if not hasattr(torch.ops.moshi, "ring_attention"):
-    _library.define(f"ring_attention({_ARGUMENTS}) -> Tensor")
-    _library.define(
-        f"ring_attention.out({_ARGUMENTS}, *, Tensor(a!) out) -> Tensor(a!)"
-    )
+    for _name, _arguments in (
+        ("ring_attention", _ARGUMENTS),
+        ("cross_attention", _READ_ARGUMENTS),
+    ):
+        _library.define(f"{_name}({_arguments}) -> Tensor")
+        _library.define(f"{_name}.out({_arguments}, *, Tensor(a!) out) -> Tensor(a!)")
+
+    @torch.library.register_fake("moshi::cross_attention", lib=_library)
+    def _read_output(queries: Tensor, *rest: Any) -> Tensor:
+        return torch.empty_like(queries)
 
     @torch.library.register_fake("moshi::ring_attention", lib=_library)
     def _output(qkv: Tensor, step: Tensor, cache: Tensor, *rest: Any) -> Tensor:
@@ -42,39 +51,64 @@ def fuse_linears(*parts: nn.Linear) -> nn.Linear:
     return fused
 
 
-class RingAttention(Attention):
-    """Stands in for AttentionMHA. Its cache is the caller's, from `first_cache` on."""
+class _CallerCache:
+    """Adds a cache to `caches`, the program's inputs, and finds it there on each call."""
 
-    def __init__(self, source: AttentionMHA, int8: bool, first_cache: int) -> None:
+    def __init__(
+        self, caches: dict[str, Tensor], name: str, shape: Sequence[int], int8: bool
+    ) -> None:
+        self.index, self.int8 = len(caches), int8
+        caches[name] = torch.zeros(shape, dtype=torch.int8 if int8 else torch.float32)
+        if int8:
+            caches[f"{name}.scales"] = torch.zeros(shape[:-1])
+
+    def find(self, options: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
+        caches = options["in_cache_state"]
+        return caches[self.index], caches[self.index + 1] if self.int8 else None
+
+
+class RingAttention(Attention):
+    """Stands in for AttentionMHA."""
+
+    def __init__(
+        self, source: AttentionMHA, caches: dict[str, Tensor], name: str, int8: bool
+    ) -> None:
         super().__init__()
         assert isinstance(source.kv_cache, RingCache)
         assert isinstance(source.rope, StreamingRope)
         self.wqkv = fuse_linears(source.wq, source.wk, source.wv)
         self.wo = source.wo
         self.max_period = source.rope.max_period or 0.0
-        self.int8 = int8
-        self.first_cache = first_cache
         batch, kv_heads, window, head_dim = source.kv_cache.keys.shape
-        self.cache_shape = (batch, kv_heads, 2, window, head_dim)
-
-    def empty_caches(self) -> list[Tensor]:
-        if not self.int8:
-            return [torch.zeros(self.cache_shape)]
-        return [
-            torch.zeros(self.cache_shape, dtype=torch.int8),
-            torch.zeros(self.cache_shape[:-1]),
-        ]
+        shape = (batch, kv_heads, 2, window, head_dim)
+        self.cache = _CallerCache(caches, f"{name}.{len(caches)}", shape, int8)
 
     def forward(
         self, x: Tensor, freqs_cos: Tensor, freqs_sin: Tensor, **options: Any
     ) -> tuple[Tensor, None]:
-        caches = options["in_cache_state"]
         attended = torch.ops.moshi.ring_attention(
             self.wqkv(x),
             options["input_pos"],
-            caches[self.first_cache],
-            caches[self.first_cache + 1] if self.int8 else None,
+            *self.cache.find(options),
             self.max_period,
             True,
         )
         return self.wo(attended), None
+
+
+class VoiceAttention(nn.Module):
+    """Stands in for CrossAttention."""
+
+    def __init__(
+        self, source: CrossAttention, caches: dict[str, Tensor], int8: bool
+    ) -> None:
+        super().__init__()
+        self.wq, self.wo = source.wq, source.wo
+        name = f"voice_cache.{source.layer}"
+        self.cache = _CallerCache(caches, name, source.cache.shape, int8)
+
+    def forward(self, x: Tensor, **options: Any) -> Tensor:
+        attended = torch.ops.moshi.cross_attention(
+            self.wq(x), options["voice_length"], *self.cache.find(options)
+        )
+        return self.wo(attended)

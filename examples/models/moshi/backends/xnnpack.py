@@ -21,7 +21,8 @@ from ..mimi import MimiDecoder
 from ..presets import Quantization
 from ..programs import Program
 from ..quantize import quantize_embeddings, quantize_linears
-from .ring_attention import RingAttention, fuse_linears
+from ..voice_model import CrossAttention
+from .ring_attention import RingAttention, VoiceAttention, fuse_linears
 
 
 class FusedFeedForward(nn.Module):
@@ -66,12 +67,10 @@ def prepare(program: Program, quantization: Quantization) -> list[str]:
     for parent in list(module.modules()):
         for name, child in list(parent.named_children()):
             if isinstance(child, AttentionMHA):
-                attention = RingAttention(child, int8, len(program.caches))
-                for cache in attention.empty_caches():
-                    program.caches[f"{program.cache_name}.{len(program.caches)}"] = (
-                        cache
-                    )
-                setattr(parent, name, attention)
+                ring = RingAttention(child, program.caches, program.cache_name, int8)
+                setattr(parent, name, ring)
+            elif isinstance(child, CrossAttention):
+                setattr(parent, name, VoiceAttention(child, program.caches, int8))
             elif isinstance(child, FeedForward):
                 setattr(parent, name, FusedFeedForward(child))
             elif isinstance(child, (RMSNorm, nn.LayerNorm)):
@@ -81,7 +80,9 @@ def prepare(program: Program, quantization: Quantization) -> list[str]:
     if program.component == "encoder":
         return []
     if isinstance(module, MimiDecoder):
-        keep = module.seanet.sample_rate_layers()
+        keep = dict.fromkeys(
+            module.seanet.sample_rate_layers(), "it works on single samples"
+        )
         return quantize_linears(module, quantization.qlinear_codec, group_size, keep)
     notes = quantize_embeddings(module, quantization.qembedding)
     return notes + quantize_linears(module, quantization.qlinear, group_size)

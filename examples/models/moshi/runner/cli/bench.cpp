@@ -18,6 +18,7 @@
 #include "cli/output_file.h"
 #include "cli/stream.h"
 #include "cli/text.h"
+#include "core/stopwatch.h"
 
 namespace moshi::cli {
 namespace {
@@ -36,6 +37,7 @@ struct Run {
   moshi_stats stats;
   size_t warmup;
   std::vector<moshi_times> times; // of every frame, the warm-up too
+  double prepare_ms = 0; // a voice, a prompt or leading silence
   int first_audio_frames = 0;
   double first_audio_ms = 0; // with input that arrives in real time
   int64_t memory_at_start = 0; // at the first audio, when every program has run
@@ -105,24 +107,44 @@ Run measure(const Flags& flags) {
     reader.emplace(flags.audio_path, flags.input_format);
   }
   Run run{};
+  Stopwatch opening;
   const SessionPtr session = open_session(flags, run.info);
+  checked(moshi_get_stats(session.get(), &run.stats));
+  run.prepare_ms = opening.lap() - run.stats.load_ms;
   const std::vector<float> input = load_input(reader, run.info);
   run.warmup = flags.warmup_frames < 0 ? run.info.context : flags.warmup_frames;
   run.times.resize(run.warmup + flags.bench_frames);
 
   std::vector<float> pcm(run.info.frame_size);
-  for (size_t i = 0; i < run.times.size(); ++i) {
+  const bool speaks_text = std::string(run.info.task) == "synthesis";
+  size_t pushed = 0;
+  for (size_t frames = 0; frames < run.times.size();) {
     stop_if_interrupted();
     moshi_output output;
-    checked(moshi_push(
-        session.get(), &input[i * pcm.size() % input.size()], pcm.size()));
-    checked(moshi_pull(session.get(), pcm.data(), pcm.size(), &output));
-    run.times[i] = output.times;
-    if (run.memory_at_start == 0) {
-      const double arrived = ++run.first_audio_frames * run.budget_ms();
-      run.first_audio_ms =
-          std::max(run.first_audio_ms, arrived) + output.times.total;
-      run.memory_at_start = output.samples > 0 ? resident_memory() : 0;
+    if (checked(moshi_pull(session.get(), pcm.data(), pcm.size(), &output)) ==
+        MOSHI_NEED_INPUT) {
+      const int32_t word[] = {2, 3}; // which tokens makes no difference
+      checked(
+          speaks_text ? moshi_push_word(session.get(), nullptr, word, 2)
+                      : moshi_push(
+                            session.get(),
+                            &input[pushed * pcm.size() % input.size()],
+                            pcm.size()));
+      ++pushed;
+    } else if (pushed == 0) {
+      run.prepare_ms += output.times.total;
+    } else {
+      if (output.input_codes != nullptr || output.tokens != nullptr) {
+        run.times[frames++] = output.times;
+      }
+      if (run.memory_at_start == 0) {
+        ++run.first_audio_frames;
+        const double arrived =
+            speaks_text ? 0 : static_cast<double>(pushed) * run.budget_ms();
+        run.first_audio_ms =
+            std::max(run.first_audio_ms, arrived) + output.times.total;
+        run.memory_at_start = output.tokens != nullptr ? resident_memory() : 0;
+      }
     }
   }
   if (run.memory_at_start == 0) {
@@ -166,10 +188,11 @@ std::string table(const Run& run) {
   }
   return text +
       formatted(
-             "Load         %.2f s\nFirst audio  %.0f ms after live input "
-             "starts\n"
+             "Load         %.2f s, and %.2f s for a voice or prompt\n"
+             "First output %.0f ms after live input starts\n"
              "Memory       %.0f MB at peak, %+.2f%% over the run\n",
              run.stats.load_ms / 1000,
+             run.prepare_ms / 1000,
              run.first_audio_ms,
              static_cast<double>(run.peak_memory) / 1e6,
              100.0 *
@@ -209,6 +232,7 @@ std::string json(const Run& run) {
   add("gb_per_second",
       run.full_window() ? number(run.gigabytes_per_second()) : "null");
   add("load_ms", number(run.stats.load_ms));
+  add("prepare_ms", number(run.prepare_ms));
   add("first_audio_ms", number(run.first_audio_ms));
   add("first_audio_frames", std::to_string(run.first_audio_frames));
   add("peak_rss_bytes", std::to_string(run.peak_memory));

@@ -14,6 +14,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "cli/failure.h"
 #include "cli/output_file.h"
@@ -21,9 +22,10 @@
 namespace moshi::cli {
 
 const char kUsage[] =
-    R"(Streams audio through an exported Hibiki or Moshi bundle, and prints the text.
+    R"(Streams audio or text through an exported bundle, and prints the text.
 
 usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
+       moshi_runner --model_path BUNDLE --text TEXT --output_path OUT
 
   --model_path DIR      the folder that `export` wrote
   --audio_path FILE     input audio at the model's rate (24 kHz); - is stdin
@@ -35,6 +37,13 @@ usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
   --top_k K             for text and audio; 0 keeps all (default: the model's)
   --seed N              the same seed repeats a run (default 0)
   --max_tail SECONDS    the most that Hibiki goes on after its input (default 20)
+  --cfg_coef C          the strength of guidance (default: the bundle's)
+  --text TEXT           to speak; - is stdin; each --text changes the speaker
+  --token_ids IDS       the same as ids: "12,7 340" is two words
+  --voice FILE          an embedding, once for each speaker, or a WAV recording
+  --codebooks N         fewer, for TTS or the codec (default: all)
+  --prompt TEXT         PersonaPlex's role
+  --vad                 end a line at the end of each turn, for STT
   --cpu_threads N       (default: the fast cores, up to 8)
   --help
 
@@ -80,6 +89,19 @@ struct Value {
     return static_cast<int>(whole(most));
   }
 
+  std::vector<std::vector<int32_t>> words() const {
+    std::vector<std::vector<int32_t>> result;
+    std::istringstream all(text);
+    for (std::string word; all >> word;) {
+      std::istringstream ids(word);
+      result.emplace_back();
+      for (std::string id; std::getline(ids, id, ',');) {
+        result.back().push_back(Value{flag, id}.count());
+      }
+    }
+    return result;
+  }
+
   AudioFormat format() const {
     if (text != "wav" && text != "s16" && text != "f32") {
       refuse("wav, s16 or f32");
@@ -114,6 +136,12 @@ Flags parse_flags(int argc, const char* const* argv) {
        [&](V v) { flags.bench_frames = v.count(kMaxFrames); }},
       {"--warmup_frames",
        [&](V v) { flags.warmup_frames = v.count(kMaxFrames); }},
+      {"--cfg_coef", [&](V v) { options.cfg_coef = v.number(); }},
+      {"--codebooks", [&](V v) { options.codebooks = v.count(); }},
+      {"--text", [&](V v) { flags.turns.push_back(v.text); }},
+      {"--token_ids", [&](V v) { flags.words = v.words(); }},
+      {"--voice", [&](V v) { flags.voices.push_back(v.text); }},
+      {"--prompt", [&](V v) { flags.prompt = v.text; }},
       {"--cpu_threads", [&](V v) { options.threads = v.count(); }},
   };
 
@@ -123,8 +151,8 @@ Flags parse_flags(int argc, const char* const* argv) {
       flags.help = true;
       return flags;
     }
-    if (argument == "--bench") {
-      flags.bench = true;
+    if (argument == "--bench" || argument == "--vad") {
+      (argument == "--vad" ? flags.vad : flags.bench) = true;
       continue;
     }
     const size_t equals = argument.find('=');
@@ -146,8 +174,11 @@ Flags parse_flags(int argc, const char* const* argv) {
   if (flags.bench && (flags.bench_frames == 0 || !flags.output_path.empty())) {
     throw Failure("--bench needs --bench_frames above 0, and no --output_path");
   }
-  if (flags.audio_path.empty() && !flags.bench) {
-    throw Failure("--audio_path is required; see --help");
+  const int inputs =
+      !flags.audio_path.empty() + !flags.turns.empty() + !flags.words.empty();
+  if (inputs != 1 && !flags.bench) {
+    throw Failure(
+        "give one of --audio_path, --text and --token_ids; see --help");
   }
   if (flags.output_path == "-" && flags.json_path == "-") {
     throw Failure("--output_path and --json_path cannot both be stdout");
@@ -159,6 +190,12 @@ Flags parse_flags(int argc, const char* const* argv) {
       throw Failure(
           "--audio_path, --output_path and --json_path must be different "
           "files");
+    }
+  }
+  for (const std::string& voice : flags.voices) {
+    if (resolved(voice) == resolved(flags.output_path) ||
+        resolved(voice) == resolved(flags.json_path)) {
+      throw Failure("--voice must not be an output too");
     }
   }
   return flags;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "moshi.h"
 
@@ -21,6 +22,11 @@ struct Flags {
   std::string audio_path;
   std::string output_path;
   std::string json_path;
+  std::vector<std::string> turns; // of text; "-" is stdin
+  std::vector<std::vector<int32_t>> words; // as token ids
+  std::vector<std::string> voices;
+  std::string prompt;
+  bool vad = false;
   AudioFormat input_format = AudioFormat::Wav;
   AudioFormat output_format = AudioFormat::Wav;
   bool bench = false;

@@ -7,6 +7,8 @@
 
 #include "cli/stream.h"
 
+#include <algorithm>
+#include <iostream>
 #include <optional>
 #include <vector>
 
@@ -26,9 +28,13 @@ class Record {
       append_item(
           words_,
           formatted(
-              R"({"word": %s, "start": %.10g})",
+              R"({"word": %s, "start": %.10g, "end": %.10g})",
               json_string(output.word).c_str(),
-              output.word_start));
+              output.word_start,
+              output.word_end));
+    }
+    if (output.end_of_turn >= 0) {
+      append_item(end_of_turn_, formatted("%.6g", output.end_of_turn));
     }
     append_row(input_codes_, output.input_codes, info.input_codebooks);
     append_row(frames_, output.tokens, 1 + info.output_codebooks);
@@ -37,6 +43,7 @@ class Record {
   std::string json(const moshi_stats& stats) const {
     return "{\"text\": " + json_string(text_) + ", \"words\": [" + words_ +
         "], \"input_codes\": [" + input_codes_ + "], \"frames\": [" + frames_ +
+        "], \"end_of_turn\": [" + end_of_turn_ +
         "], \"tail_capped\": " + (stats.tail_capped ? "true" : "false") + "}\n";
   }
 
@@ -51,7 +58,7 @@ class Record {
     }
   }
 
-  std::string text_, words_, input_codes_, frames_;
+  std::string text_, words_, input_codes_, frames_, end_of_turn_;
 };
 
 void report(const moshi_stats& stats, const Flags& flags) {
@@ -63,7 +70,7 @@ void report(const moshi_stats& stats, const Flags& flags) {
         flags.options.max_tail_seconds);
   }
   if (stats.frames == 0) {
-    std::fputs("The input has no audio.\n", stderr);
+    std::fputs("The input is empty.\n", stderr);
     return;
   }
   const auto frames = static_cast<double>(stats.frames);
@@ -80,6 +87,88 @@ void report(const moshi_stats& stats, const Flags& flags) {
       stats.worst_frame_ms);
 }
 
+/// Gives the session its next piece of input, or finishes.
+class Feeder {
+ public:
+  explicit Feeder(const Flags& flags) : flags_(flags) {
+    if (!flags.audio_path.empty()) {
+      reader.emplace(flags.audio_path, flags.input_format);
+    }
+  }
+
+  moshi_status feed(moshi_session* session, std::vector<float>& pcm) {
+    if (reader) {
+      const size_t count = reader->read(pcm.data(), pcm.size());
+      return count > 0 ? moshi_push(session, pcm.data(), count)
+                       : moshi_finish(session);
+    }
+    if (next_ < flags_.words.size()) {
+      const std::vector<int32_t>& word = flags_.words[next_++];
+      return moshi_push_word(session, nullptr, word.data(), word.size());
+    }
+    if (next_ >= flags_.turns.size()) {
+      return moshi_finish(session);
+    }
+    const std::string& turn = flags_.turns[next_];
+    if (std::string word; turn == "-" && std::cin >> word) {
+      return moshi_push_text(session, (word + " ").c_str());
+    }
+    checked(moshi_push_text(session, turn == "-" ? "" : turn.c_str()));
+    return ++next_ < flags_.turns.size() ? moshi_next_speaker(session)
+                                         : MOSHI_OK;
+  }
+
+  std::optional<AudioReader> reader;
+
+ private:
+  const Flags& flags_;
+  size_t next_ = 0;
+};
+
+void set_voice(
+    moshi_session* session,
+    const moshi_info& info,
+    const std::vector<std::string>& voices) {
+  if (info.voice != MOSHI_VOICE_AUDIO) {
+    std::vector<const char*> paths;
+    for (const std::string& voice : voices) {
+      paths.push_back(voice.c_str());
+    }
+    checked(moshi_set_voice_files(session, paths.data(), paths.size()));
+    return;
+  }
+  if (voices.size() > 1) {
+    throw Failure("this bundle takes one --voice");
+  }
+  AudioReader reader(voices[0], AudioFormat::Wav);
+  reader.require_rate(info.sample_rate);
+  constexpr size_t kSeconds =
+      61; // enough for the session to refuse a longer one
+  std::vector<float> pcm(kSeconds * info.sample_rate);
+  checked(moshi_set_voice_audio(
+      session,
+      pcm.data(),
+      std::max<size_t>(1, reader.read(pcm.data(), pcm.size()))));
+}
+
+void check_requests(
+    moshi_session* session,
+    const moshi_info& info,
+    const Flags& flags) {
+  if (flags.vad && !info.has_end_of_turn) {
+    throw Failure(
+        "--vad needs the end-of-turn heads; export kyutai/stt-1b-en_fr-candle");
+  }
+  if (!flags.output_path.empty() && info.output_codebooks == 0) {
+    throw Failure(
+        "this bundle gives text alone, so leave out --output_path; for speech, "
+        "export Hibiki, Moshi or a TTS model");
+  }
+  if (!flags.audio_path.empty()) {
+    checked(moshi_push(session, nullptr, 0));
+  }
+}
+
 } // namespace
 
 SessionPtr open_session(const Flags& flags, moshi_info& info) {
@@ -87,12 +176,18 @@ SessionPtr open_session(const Flags& flags, moshi_info& info) {
   checked(moshi_open(flags.model_path.c_str(), &flags.options, &opened));
   SessionPtr session(opened, moshi_close);
   checked(moshi_get_info(opened, &info));
+  if (!flags.voices.empty()) {
+    set_voice(opened, info, flags.voices);
+  }
+  if (!flags.prompt.empty()) {
+    checked(moshi_set_prompt(opened, flags.prompt.c_str(), nullptr, 0));
+  }
   return session;
 }
 
 void run_stream(const Flags& flags) {
   // Files first, so that a wrong path does not wait for the model to load.
-  AudioReader reader(flags.audio_path, flags.input_format);
+  Feeder feeder(flags);
   std::optional<AudioWriter> writer;
   std::optional<OutputFile> json;
   if (!flags.output_path.empty()) {
@@ -107,12 +202,16 @@ void run_stream(const Flags& flags) {
   moshi_info info;
   const SessionPtr owner = open_session(flags, info);
   moshi_session* const session = owner.get();
-  reader.require_rate(info.sample_rate);
+  check_requests(session, info, flags);
+  if (feeder.reader) {
+    feeder.reader->require_rate(info.sample_rate);
+  }
   if (writer) {
     writer->start(info.sample_rate);
   }
 
   Record record;
+  bool in_turn = false;
   std::vector<float> pcm(info.frame_size);
   moshi_output output;
   moshi_status status;
@@ -120,13 +219,15 @@ void run_stream(const Flags& flags) {
               session, pcm.data(), pcm.size(), &output))) != MOSHI_END) {
     stop_if_interrupted();
     if (status == MOSHI_NEED_INPUT) {
-      const size_t count = reader.read(pcm.data(), pcm.size());
-      checked(
-          count > 0 ? moshi_push(session, pcm.data(), count)
-                    : moshi_finish(session));
+      checked(feeder.feed(session, pcm));
       continue;
     }
     std::fputs(output.text, text);
+    in_turn |= output.text[0] != '\0';
+    if (flags.vad && in_turn && output.end_of_turn > 0.5f) {
+      std::fputs("\n", text);
+      in_turn = false;
+    }
     std::fflush(text);
     if (writer) {
       writer->write(pcm.data(), output.samples);
@@ -147,7 +248,7 @@ void run_stream(const Flags& flags) {
   if (writer) {
     writer->commit();
   }
-  if (reader.truncated()) {
+  if (feeder.reader && feeder.reader->truncated()) {
     std::fprintf(
         stderr,
         "%s is shorter than its header says.\n",

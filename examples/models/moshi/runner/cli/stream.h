@@ -27,9 +27,10 @@ inline void stop_if_interrupted() {
 
 using SessionPtr = std::unique_ptr<moshi_session, void (*)(moshi_session*)>;
 
+/// With the voice and the prompt set.
 SessionPtr open_session(const Flags& flags, moshi_info& info);
 
-/// Streams --audio_path through the bundle to the outputs. Throws Failure.
+/// Streams the input through the bundle to the outputs. Throws Failure.
 void run_stream(const Flags& flags);
 
 } // namespace moshi::cli

@@ -7,13 +7,13 @@
 
 // Checks arguments, and keeps exceptions and ExecuTorch's types on this side.
 
-#include <cmath>
 #include <exception>
 #include <memory>
 #include <new>
 
 #include "core/session.h"
 #include "moshi.h"
+#include "tasks/script.h"
 
 using moshi::Error;
 using moshi::fail;
@@ -23,8 +23,6 @@ struct moshi_session : moshi::Session {
 };
 
 namespace {
-
-constexpr int kMaxThreads = 256;
 
 /// Runs `body`, if every pointer that it needs is there.
 template <typename Body>
@@ -50,31 +48,25 @@ moshi_status guarded(const char* function, bool has_pointers, Body body) {
       return MOSHI_ERROR_BUNDLE;
     case Error::MemoryAllocationFailed:
       return MOSHI_ERROR_MEMORY;
+    case Error::NotSupported:
+      return MOSHI_ERROR_UNSUPPORTED;
     default:
       return MOSHI_ERROR_RUNTIME;
   }
 }
 
-Error check(const moshi_options& options) {
-  if (!std::isfinite(options.temperature) ||
-      !std::isfinite(options.text_temperature)) {
-    return fail(
-        Error::InvalidArgument, "the temperature must be a finite number");
-  }
-  if (!std::isfinite(options.max_tail_seconds) ||
-      options.max_tail_seconds < 0) {
-    return fail(
-        Error::InvalidArgument,
-        "the longest tail must be 0 or more seconds, and finite");
-  }
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    return fail(
-        Error::InvalidArgument,
-        "threads must be from 0 to %d, not %d",
-        kMaxThreads,
-        options.threads);
-  }
-  return Error::Ok;
+/// Runs `body` on the session's text queue, if it has one.
+template <typename Body>
+moshi_status with_script(
+    const char* function,
+    moshi_session* session,
+    bool has_pointers,
+    Body body) {
+  return guarded(function, session && has_pointers, [&] {
+    const moshi::Result<moshi::Script*> script = session->task().script();
+    MOSHI_TRY(script.error());
+    return body(**script);
+  });
 }
 
 } // namespace
@@ -84,6 +76,7 @@ moshi_options moshi_default_options(void) {
   options.temperature = options.text_temperature = -1;
   options.top_k = options.text_top_k = -1;
   options.max_tail_seconds = 20;
+  options.cfg_coef = -1;
   return options;
 }
 
@@ -99,11 +92,13 @@ moshi_status moshi_open(
     *session = nullptr;
   }
   return guarded(__func__, path && session, [&] {
-    const moshi_options chosen = options ? *options : moshi_default_options();
-    MOSHI_TRY(check(chosen));
     moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
     MOSHI_TRY(manifest.error());
-    auto opened = std::make_unique<moshi_session>(std::move(*manifest), chosen);
+    const moshi::Result<moshi_options> chosen = moshi::resolve_options(
+        *manifest, options ? *options : moshi_default_options());
+    MOSHI_TRY(chosen.error());
+    auto opened =
+        std::make_unique<moshi_session>(std::move(*manifest), *chosen);
     MOSHI_TRY(opened->load());
     *session = opened.release();
     return Error::Ok;
@@ -131,15 +126,12 @@ moshi_status moshi_get_stats(const moshi_session* session, moshi_stats* stats) {
 moshi_status
 moshi_push(moshi_session* session, const float* pcm, size_t count) {
   return guarded(__func__, session && (pcm || count == 0), [&] {
-    return session->push(pcm, count);
+    return session->task().push(pcm, count);
   });
 }
 
 moshi_status moshi_finish(moshi_session* session) {
-  return guarded(__func__, session, [&] {
-    session->finish();
-    return Error::Ok;
-  });
+  return guarded(__func__, session, [&] { return session->task().finish(); });
 }
 
 moshi_status moshi_pull(
@@ -151,6 +143,7 @@ moshi_status moshi_pull(
   const moshi_status status = guarded(__func__, session && output, [&] {
     *output = {};
     output->text = "";
+    output->end_of_turn = -1;
     if (pcm != nullptr && capacity == 0) {
       return fail(
           Error::InvalidArgument,
@@ -169,6 +162,71 @@ moshi_status moshi_reset(moshi_session* session) {
   return guarded(__func__, session, [&] {
     session->reset();
     return Error::Ok;
+  });
+}
+
+moshi_status moshi_push_text(moshi_session* session, const char* text) {
+  return with_script(__func__, session, text, [&](moshi::Script& script) {
+    return script.add_text(text);
+  });
+}
+
+moshi_status moshi_push_word(
+    moshi_session* session,
+    const char* word,
+    const int32_t* tokens,
+    size_t count) {
+  return with_script(
+      __func__, session, tokens || count == 0, [&](moshi::Script& script) {
+        return script.add_word(word ? word : "", {tokens, tokens + count});
+      });
+}
+
+moshi_status moshi_push_break(moshi_session* session, float seconds) {
+  return with_script(__func__, session, true, [&](moshi::Script& script) {
+    return script.add_break(seconds);
+  });
+}
+
+moshi_status moshi_next_speaker(moshi_session* session) {
+  return with_script(__func__, session, true, [](moshi::Script& script) {
+    return script.next_speaker();
+  });
+}
+
+moshi_status moshi_set_tokenizer(
+    moshi_session* session,
+    moshi_tokenizer tokenizer,
+    void* context) {
+  return guarded(__func__, session, [&] {
+    session->tokenizer().use(tokenizer, context);
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_set_voice_files(
+    moshi_session* session,
+    const char* const* paths,
+    size_t count) {
+  return guarded(__func__, session && paths, [&] {
+    return session->set_voice_files(paths, count);
+  });
+}
+
+moshi_status
+moshi_set_voice_audio(moshi_session* session, const float* pcm, size_t count) {
+  return guarded(__func__, session && (pcm || count == 0), [&] {
+    return session->set_voice_audio(pcm, count);
+  });
+}
+
+moshi_status moshi_set_prompt(
+    moshi_session* session,
+    const char* text,
+    const int32_t* tokens,
+    size_t count) {
+  return guarded(__func__, session && (text || tokens || count == 0), [&] {
+    return session->set_prompt(text, tokens, count);
   });
 }
 
@@ -192,8 +250,7 @@ moshi_status moshi_score(
     const int32_t* chosen,
     float* logits,
     float* hidden) {
-  return guarded(
-      __func__, session && input_codes && chosen && logits && hidden, [&] {
-        return session->score(input_codes, {chosen, logits, hidden});
-      });
+  return guarded(__func__, session && chosen && logits && hidden, [&] {
+    return session->score(input_codes, chosen, logits, hidden);
+  });
 }

@@ -21,16 +21,21 @@ float tame(float sample) {
 } // namespace
 
 Error Codec::bind(const Programs& programs) {
-  MOSHI_TRY(programs.find("encode", encoder_));
-  MOSHI_TRY(programs.find("input_pcm", manifest_.frame_size, input_pcm_));
-  MOSHI_TRY(
-      programs.find("input_codes", manifest_.input_codebooks, input_codes_));
-  MOSHI_TRY(programs.find("encoder_step", 1, encoder_step_));
-  MOSHI_TRY(programs.find("decode", decoder_));
-  MOSHI_TRY(programs.find("output_pcm", manifest_.frame_size, output_pcm_));
-  MOSHI_TRY(
-      programs.find("output_codes", manifest_.output_codebooks, output_codes_));
-  return programs.find("decoder_step", 1, decoder_step_);
+  if (manifest_.input_codebooks > 0) {
+    MOSHI_TRY(programs.find("encode", encoder_));
+    MOSHI_TRY(programs.find("input_pcm", manifest_.frame_size, input_pcm_));
+    MOSHI_TRY(
+        programs.find("input_codes", manifest_.input_codebooks, input_codes_));
+    MOSHI_TRY(programs.find("encoder_step", 1, encoder_step_));
+  }
+  if (manifest_.output_codebooks > 0) {
+    MOSHI_TRY(programs.find("decode", decoder_));
+    MOSHI_TRY(programs.find("output_pcm", manifest_.frame_size, output_pcm_));
+    MOSHI_TRY(programs.find(
+        "output_codes", manifest_.output_codebooks, output_codes_));
+    MOSHI_TRY(programs.find("decoder_step", 1, decoder_step_));
+  }
+  return Error::Ok;
 }
 
 Error Codec::encode(const float* pcm, size_t count, int32_t* codes) {
@@ -38,12 +43,25 @@ Error Codec::encode(const float* pcm, size_t count, int32_t* codes) {
   std::fill(end, input_pcm_ + manifest_.frame_size, 0.0f);
   MOSHI_TRY(encoder_.run());
   ++*encoder_step_;
-  std::copy_n(input_codes_, manifest_.input_codebooks, codes);
+  std::copy_n(input_codes_, input_codebooks(), codes);
   return Error::Ok;
 }
 
+Result<std::vector<int32_t>> Codec::encode_all(const float* pcm, size_t count) {
+  const size_t size = manifest_.frame_size;
+  std::vector<int32_t> codes((count + size - 1) / size * input_codebooks());
+  for (size_t start = 0; start < count; start += size) {
+    MOSHI_TRY(encode(
+        pcm + start,
+        std::min(size, count - start),
+        &codes[start / size * input_codebooks()]));
+  }
+  return codes;
+}
+
 Result<const float*> Codec::decode(const int32_t* codes) {
-  std::copy_n(codes, manifest_.output_codebooks, output_codes_);
+  std::fill_n(output_codes_, manifest_.output_codebooks, -1);
+  std::copy_n(codes, codebooks_, output_codes_);
   MOSHI_TRY(decoder_.run());
   ++*decoder_step_;
   return static_cast<const float*>(output_pcm_);

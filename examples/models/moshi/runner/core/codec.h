@@ -7,7 +7,9 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "core/manifest.h"
 #include "core/programs.h"
@@ -17,18 +19,36 @@ namespace moshi {
 /// Mimi, a frame a call. Its state is in the Programs' buffers.
 class Codec {
  public:
-  explicit Codec(const Manifest& manifest) : manifest_(manifest) {}
+  /// The decoder takes the first `codebooks` of those that it has.
+  Codec(const Manifest& manifest, int codebooks)
+      : manifest_(manifest), codebooks_(codebooks) {}
 
   Error bind(const Programs& programs);
 
   /// Encodes `count` samples, padded with silence to a frame.
   Error encode(const float* pcm, size_t count, int32_t* codes);
 
+  /// A whole recording, frame after frame. The stream must be reset after it.
+  Result<std::vector<int32_t>> encode_all(const float* pcm, size_t count);
+
   /// The frame's samples, which last until the next call.
   Result<const float*> decode(const int32_t* codes);
 
+  /// As many as the decoder takes, where it decodes what was encoded.
+  int input_codebooks() const {
+    const bool echoed = manifest_.task == TaskKind::Codec ||
+        manifest_.task == TaskKind::Synthesis;
+    return echoed ? std::min(codebooks_, manifest_.input_codebooks)
+                  : manifest_.input_codebooks;
+  }
+
+  int64_t bytes_per_frame(bool encoding) const {
+    return (encoding ? encoder_.bytes() : 0) + decoder_.bytes();
+  }
+
  private:
   const Manifest& manifest_;
+  int codebooks_;
   Stage encoder_;
   Stage decoder_;
   float* input_pcm_ = nullptr;

@@ -15,23 +15,32 @@
 
 namespace moshi {
 
+/// The token that embeds as zero.
+constexpr int32_t kNoToken = -1;
+
 /// The model sees each stream some frames late. This staggers the tokens on
 /// their way in, and lines the generated ones up again on their way out.
 class DelayLine {
  public:
-  explicit DelayLine(const Manifest& manifest)
+  DelayLine(const Manifest& manifest, int codebooks)
       : manifest_(manifest),
-        generated_(1 + manifest.output_codebooks),
+        generated_(1 + codebooks),
         longest_(
             *std::max_element(manifest.delays.begin(), manifest.delays.end())),
         ring_(manifest.delays.size() * (longest_ + 2)) {}
 
-  /// Takes the user's codes, and gives every stream's token for this step.
+  int longest() const {
+    return longest_;
+  }
+
+  /// Takes the user's codes, if any, and gives every stream's token for this
+  /// step.
   void begin(int64_t step, const int32_t* input_codes, int64_t* tokens) {
     for (size_t stream = 0; stream < manifest_.delays.size(); ++stream) {
       const int delay = manifest_.delays[stream];
       if (stream >= generated_) {
-        at(stream, step + delay) = input_codes[stream - generated_];
+        at(stream, step + delay) =
+            input_codes ? input_codes[stream - generated_] : kNoToken;
       }
       // One past the vocabulary is the token that starts a stream.
       const int start = stream == 0 ? manifest_.text_card : manifest_.card;

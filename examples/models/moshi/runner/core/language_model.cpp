@@ -8,6 +8,7 @@
 #include "core/language_model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include "core/stopwatch.h"
@@ -33,9 +34,11 @@ LanguageModel::LanguageModel(
     const moshi_options& options)
     : manifest_(manifest),
       seed_(options.seed),
+      strength_(options.cfg_coef),
+      text_streams_(manifest.lookahead > 0 ? 2 : 1),
       random_(seed_),
       text_sampler_(make_sampler(
-          manifest.text_card,
+          manifest.text_logits,
           manifest.text_sampling,
           options.text_temperature,
           options.text_top_k)),
@@ -44,63 +47,179 @@ LanguageModel::LanguageModel(
           manifest.audio_sampling,
           options.temperature,
           options.top_k)),
-      delays_(manifest),
-      sampled_(1 + manifest.output_codebooks),
+      delays_(manifest, options.codebooks),
+      heard_(manifest.delays.size()),
+      sampled_(1 + options.codebooks),
       frame_(sampled_.size()),
-      depth_(manifest.output_codebooks) {}
+      depth_(options.codebooks) {}
 
 Error LanguageModel::bind(const Programs& programs) {
+  const Manifest& m = manifest_;
+  const size_t batch = m.batch();
   MOSHI_TRY(programs.find("temporal", temporal_));
-  MOSHI_TRY(programs.find("tokens", manifest_.delays.size(), tokens_));
+  MOSHI_TRY(programs.find(
+      "tokens", batch * (heard_.size() - 1 + text_streams_), tokens_));
   MOSHI_TRY(programs.find("temporal_step", 1, temporal_step_));
-  MOSHI_TRY(programs.find("hidden", manifest_.dim, hidden_));
-  MOSHI_TRY(programs.find("text_logits", manifest_.text_card, text_logits_));
+  MOSHI_TRY(programs.find("hidden", batch * m.dim, hidden_));
+  MOSHI_TRY(programs.find("text_logits", batch * m.text_logits, text_logits_));
+  if (m.guidance && batch == 1) {
+    MOSHI_TRY(programs.find("condition", 1, condition_));
+  }
+  if (m.turn_classes > 0) {
+    MOSHI_TRY(
+        programs.find("turn_logits", batch * m.turn_classes, turn_logits_));
+  }
+  if (depth_.empty()) {
+    return Error::Ok;
+  }
   for (size_t i = 0; i < depth_.size(); ++i) {
     MOSHI_TRY(programs.find("depth_" + std::to_string(i), depth_[i]));
   }
-  MOSHI_TRY(programs.find("depth_token", 1, depth_token_));
+  MOSHI_TRY(programs.find(
+      text_streams_ > 1 ? "depth_text" : "depth_token",
+      batch * text_streams_,
+      depth_text_));
+  if (depth_.size() > 1) {
+    MOSHI_TRY(programs.find("depth_token", batch, depth_token_));
+  }
   MOSHI_TRY(programs.find("depth_step", 1, depth_step_));
-  return programs.find("audio_logits", manifest_.card, audio_logits_);
+  return programs.find("audio_logits", batch * m.card, audio_logits_);
 }
 
 void LanguageModel::reseed() {
   random_.seed(seed_);
 }
 
-Result<const int32_t*> LanguageModel::step(
-    const int32_t* input_codes,
-    moshi_times& times,
-    const Forcing* forcing) {
-  float* kept_logits = forcing ? forcing->logits : nullptr;
-  const auto choose =
-      [&](size_t stream, Sampler& sampler, const float* logits, int count) {
-        if (forcing) {
-          kept_logits = std::copy_n(logits, count, kept_logits);
+/// Two streams travel as one token: (second + 1) * (text_card + 1) + first.
+void LanguageModel::split_text(int64_t token, int64_t* streams) const {
+  streams[0] = token % (manifest_.text_card + 1);
+  if (text_streams_ > 1) {
+    streams[1] = token / (manifest_.text_card + 1) - 1;
+  }
+}
+
+Error LanguageModel::run_temporal(const int32_t* input_codes) {
+  const int64_t step = position();
+  delays_.begin(step, input_codes, heard_.data());
+  int64_t* row = tokens_;
+  for (int entry = 0; entry < manifest_.batch(); ++entry) {
+    if (entry > 0 && manifest_.task == TaskKind::Synthesis) {
+      // The opposite of a synthesis has neither the text nor the voice.
+      for (size_t stream = 0; stream < heard_.size(); ++stream) {
+        const int64_t frame = step - manifest_.delays[stream];
+        if (frame > 0 && (stream == 0 || frame <= hidden_frames_)) {
+          heard_[stream] = kNoToken;
         }
-        sampled_[stream] =
-            forcing ? forcing->chosen[stream] : sampler.sample(logits, random_);
-      };
-
-  Stopwatch watch;
-  delays_.begin(*temporal_step_, input_codes, tokens_);
-  MOSHI_TRY(temporal_.run());
-  if (forcing) {
-    std::copy_n(hidden_, manifest_.dim, forcing->hidden);
+      }
+    }
+    split_text(heard_[0], row);
+    row = std::copy(heard_.begin() + 1, heard_.end(), row + text_streams_);
   }
-  choose(0, text_sampler_, text_logits_, manifest_.text_card);
-  times.temporal += watch.lap();
-
-  for (size_t i = 0; i < depth_.size(); ++i) {
-    *depth_token_ = sampled_[i];
-    *depth_step_ = static_cast<int64_t>(i);
-    MOSHI_TRY(depth_[i].run());
-    choose(i + 1, audio_sampler_, audio_logits_, manifest_.card);
+  if (condition_ != nullptr) {
+    const std::vector<float>& known = manifest_.guidance->distilled;
+    *condition_ =
+        std::find(known.begin(), known.end(), strength_) - known.begin();
   }
-  times.depth += watch.lap();
+  return temporal_.run();
+}
 
+Error LanguageModel::run_depth(size_t step) {
+  for (int entry = 0; entry < manifest_.batch(); ++entry) {
+    if (step == 0) {
+      split_text(sampled_[0], depth_text_ + entry * text_streams_);
+    } else {
+      depth_token_[entry] = sampled_[step];
+    }
+  }
+  *depth_step_ = static_cast<int64_t>(step);
+  return depth_[step].run();
+}
+
+/// Moves the first row of logits away from the second.
+void LanguageModel::guide(float* logits, int count) const {
+  if (manifest_.batch() > 1 && strength_ != 1) {
+    const float* opposite = logits + count;
+    for (int i = 0; i < count; ++i) {
+      logits[i] = opposite[i] + (logits[i] - opposite[i]) * strength_;
+    }
+  }
+}
+
+const int32_t* LanguageModel::end_step() {
   const bool ready =
       delays_.end((*temporal_step_)++, sampled_.data(), frame_.data());
-  return static_cast<const int32_t*>(ready ? frame_.data() : nullptr);
+  return ready ? frame_.data() : nullptr;
+}
+
+Result<int32_t> LanguageModel::think(
+    const int32_t* input_codes,
+    moshi_times& times) {
+  Stopwatch watch;
+  MOSHI_TRY(run_temporal(input_codes));
+  if (manifest_.task != TaskKind::Synthesis) {
+    guide(text_logits_, manifest_.text_logits);
+  }
+  const int32_t text = text_sampler_.sample(text_logits_, random_);
+  times.temporal += watch.lap();
+  return text;
+}
+
+Result<const int32_t*>
+LanguageModel::speak(int32_t text, const int32_t* forced, moshi_times& times) {
+  Stopwatch watch;
+  // Nothing reads what follows the last code that is kept.
+  size_t steps = depth_.size();
+  while (forced != nullptr && steps > 0 && forced[steps - 1] != kSampled) {
+    --steps;
+  }
+  sampled_[0] = text;
+  for (size_t i = 0; i < steps; ++i) {
+    MOSHI_TRY(run_depth(i));
+    guide(audio_logits_, manifest_.card);
+    sampled_[i + 1] = audio_sampler_.sample(audio_logits_, random_);
+  }
+  for (size_t i = 0; forced != nullptr && i < depth_.size(); ++i) {
+    sampled_[i + 1] = forced[i] == kSampled ? sampled_[i + 1] : forced[i];
+  }
+  times.depth += watch.lap();
+  return end_step();
+}
+
+Error LanguageModel::score(
+    const int32_t* input_codes,
+    const int32_t* chosen,
+    float* logits,
+    float* hidden) {
+  MOSHI_TRY(run_temporal(input_codes));
+  std::copy_n(hidden_, manifest_.dim, hidden);
+  logits = std::copy_n(text_logits_, manifest_.text_logits, logits);
+  std::copy_n(chosen, sampled_.size(), sampled_.begin());
+  for (size_t i = 0; i < depth_.size(); ++i) {
+    MOSHI_TRY(run_depth(i));
+    logits = std::copy_n(audio_logits_, manifest_.card, logits);
+  }
+  end_step();
+  return Error::Ok;
+}
+
+float LanguageModel::end_of_turn() const {
+  if (turn_logits_ == nullptr) {
+    return -1;
+  }
+  // The softmax of class 0.
+  float total = 0;
+  for (int i = 0; i < manifest_.turn_classes; ++i) {
+    total += std::exp(turn_logits_[i] - turn_logits_[0]);
+  }
+  return 1 / total;
+}
+
+int64_t LanguageModel::bytes_per_frame() const {
+  int64_t total = temporal_.bytes();
+  for (const Stage& step : depth_) {
+    total += step.bytes();
+  }
+  return total;
 }
 
 } // namespace moshi

@@ -18,16 +18,14 @@
 
 namespace moshi {
 
-/// The temporal and depth transformers, with their delays and sampling.
+/// In place of a forced token: keep the sampled one.
+constexpr int32_t kSampled = -2;
+
+/// The temporal and depth transformers, with delays, guidance and sampling. A
+/// step is `think` and then `speak`, and a task may change the text in between.
 class LanguageModel {
  public:
-  /// Tokens to take in place of sampling, and where to put what was computed.
-  struct Forcing {
-    const int32_t* chosen;
-    float* logits;
-    float* hidden;
-  };
-
+  /// `options` has been resolved: its codebooks and cfg_coef are those to use.
   LanguageModel(const Manifest& manifest, const moshi_options& options);
 
   Error bind(const Programs& programs);
@@ -35,31 +33,73 @@ class LanguageModel {
   /// Goes with Programs::reset, which clears the rest.
   void reseed();
 
-  /// Reads one frame of the user's codes, and adds its time to `times`. Gives a
-  /// text token and the audio codes, or null until the delays have passed.
-  Result<const int32_t*> step(
+  /// Reads one frame of the user's codes, or null, and samples a text token.
+  Result<int32_t> think(const int32_t* input_codes, moshi_times& times);
+
+  /// Samples the audio codes, and then puts those of `forced` (if not null) in
+  /// their place. Gives the text token and codes of a whole frame, or null
+  /// until the delays have passed.
+  Result<const int32_t*>
+  speak(int32_t text, const int32_t* forced, moshi_times& times);
+
+  /// A whole step that picks `chosen`, and keeps what it computed.
+  Error score(
       const int32_t* input_codes,
-      moshi_times& times,
-      const Forcing* forcing = nullptr);
+      const int32_t* chosen,
+      float* logits,
+      float* hidden);
+
+  /// Guidance's opposite does not hear the first `frames` of the model's audio.
+  void hide_from_opposite(int64_t frames) {
+    hidden_frames_ = frames;
+  }
+
+  /// How many steps have run.
+  int64_t position() const {
+    return *temporal_step_;
+  }
+
+  /// How many steps a frame takes to come out whole.
+  int latency() const {
+    return delays_.longest();
+  }
+
+  /// After `think`; -1 without that head.
+  float end_of_turn() const;
+
+  int64_t bytes_per_frame() const;
 
  private:
+  Error run_temporal(const int32_t* input_codes);
+  Error run_depth(size_t step);
+  void split_text(int64_t token, int64_t* streams) const;
+  void guide(float* logits, int count) const;
+  const int32_t* end_step();
+
   const Manifest& manifest_;
   uint64_t seed_;
+  float strength_;
+  int text_streams_;
+  int64_t hidden_frames_ = 0;
   std::mt19937_64 random_;
   Sampler text_sampler_;
   Sampler audio_sampler_;
   DelayLine delays_;
+  std::vector<int64_t> heard_;
   std::vector<int32_t> sampled_;
   std::vector<int32_t> frame_;
 
   Stage temporal_;
   std::vector<Stage> depth_;
   int64_t* tokens_ = nullptr;
+  int64_t* condition_ = nullptr;
   int64_t* temporal_step_ = nullptr;
+  int64_t* depth_text_ = nullptr;
   int64_t* depth_token_ = nullptr;
   int64_t* depth_step_ = nullptr;
   float* hidden_ = nullptr;
   float* text_logits_ = nullptr;
+  float* turn_logits_ = nullptr;
   float* audio_logits_ = nullptr;
 };
 

@@ -7,7 +7,9 @@
 
 #include "core/manifest.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "core/json.h"
 
@@ -17,6 +19,11 @@ namespace {
 constexpr int kMaxSize = 1 << 20;
 constexpr int kMaxCodebooks = 64;
 constexpr double kMaxBytes = 1e12;
+constexpr int kMaxDelay = 1024; // frames
+constexpr double kMaxSeconds = 60;
+// In the order of TaskKind.
+constexpr const char* kTasks[] =
+    {"dialogue", "translation", "transcription", "synthesis", "codec"};
 
 /// Gives a harmless value for a bad field, and remembers the first such field.
 class Reader {
@@ -55,6 +62,14 @@ class Reader {
       int low = 1,
       int high = kMaxSize) {
     return whole(object[key], key, low, high);
+  }
+
+  std::vector<int> integers(const Json& object, const char* key, int high) {
+    std::vector<int> result;
+    for (const Json& item : object[key].items) {
+      result.push_back(whole(item, key, 0, high));
+    }
+    return result;
   }
 
   int64_t bytes(const Json& object, const char* key) {
@@ -110,6 +125,79 @@ Error read_vocabulary(const std::string& path, Manifest& manifest) {
   return read.error();
 }
 
+void read_language_model(Reader& read, const Json& json, Manifest& m) {
+  m.text_card = read.integer(json, "text_card", 4);
+  m.text_logits = read.integer(json, "text_logits", 1, m.text_card);
+  m.end_of_text = read.integer(json, "end_of_text", -1);
+  m.pad = read.integer(json, "pad", 0, m.text_card - 1);
+  m.word_boundary = read.integer(json, "word_boundary", 0, m.text_card - 1);
+  m.dim = read.integer(json, "dim");
+  m.turn_classes = read.integer(json, "turn_classes", 0);
+  m.delays = read.integers(json, "delays", kMaxDelay);
+  const size_t generated = 1 + m.output_codebooks;
+  read.check(
+      m.task == TaskKind::Synthesis
+          ? m.delays.size() >= generated && m.delays.size() <= 1 + kMaxCodebooks
+          : m.delays.size() == generated + m.input_codebooks,
+      "delays");
+  m.audio_sampling = read.sampling(json["sampling"], "temperature", "top_k");
+  m.text_sampling =
+      read.sampling(json["sampling"], "text_temperature", "text_top_k");
+  if (const Json& guidance = json["guidance"]; !guidance.keys.empty()) {
+    const auto strength = [&](const Json& value) {
+      return static_cast<float>(read.number(value, "guidance", 0, kMaxSize));
+    };
+    m.guidance = {strength(guidance["default"]), {}};
+    for (const Json& value : guidance["distilled"].items) {
+      m.guidance->distilled.push_back(strength(value));
+    }
+  }
+}
+
+void read_synthesis(Reader& read, const Json& json, Manifest& m) {
+  m.delay_frames =
+      read.integer(json["synthesis"], "delay_frames", 0, kMaxDelay);
+  m.lookahead = read.integer(json["synthesis"], "lookahead", 0, 16);
+  // Two streams travel as one 32-bit token.
+  read.check(m.lookahead == 0 || m.text_card < 46000, "text_card");
+  if (const Json& voice = json["voice"]; !voice.keys.empty()) {
+    m.voice = {
+        read.integer(voice, "dim"),
+        read.integer(voice, "speakers", 1, 64),
+        read.integer(voice, "slots"),
+        read.integer(voice, "rows", 1, 1024),
+        read.integer(voice, "layers", 1, 1024),
+        read.integer(voice, "heads")};
+    read.check(m.dim % m.voice->heads == 0 && m.batch() == 1, "voice");
+  }
+  read.check(
+      m.input_codebooks == (m.voice ? 0 : m.output_codebooks),
+      "input_codebooks");
+}
+
+void read_task(Reader& read, const Json& json, Manifest& m) {
+  const Json& prompt = json["prompt"];
+  if (m.task == TaskKind::Synthesis) {
+    read_synthesis(read, json, m);
+  } else if (m.task == TaskKind::Transcription) {
+    const auto seconds = [&](const char* key) {
+      return read.number(json["transcription"][key], key, 0, kMaxSeconds);
+    };
+    m.delay_seconds = seconds("delay_seconds");
+    m.silence_seconds = seconds("silence_seconds");
+  } else if (m.task == TaskKind::Dialogue && !prompt.keys.empty()) {
+    m.prompt = {
+        read.integer(prompt, "gap_frames", 1, kMaxDelay),
+        read.integers(prompt, "silence", m.card - 1),
+        read.integers(prompt, "tone", m.card - 1)};
+    const size_t count = m.output_codebooks;
+    read.check(
+        m.prompt->silence.size() == count && m.prompt->tone.size() == count &&
+            m.input_codebooks == m.output_codebooks,
+        "prompt");
+  }
+}
+
 } // namespace
 
 Result<Manifest> read_manifest(const std::string& folder) {
@@ -129,25 +217,23 @@ Result<Manifest> read_manifest(const std::string& folder) {
         version,
         kFormatVersion);
   }
-  m.task = json["task"].string;
-  read.check(m.task == "translation" || m.task == "dialogue", "task");
+  m.task_name = json["task"].string;
+  const auto task =
+      std::find(std::begin(kTasks), std::end(kTasks), m.task_name);
+  read.check(task != std::end(kTasks), "task");
+  MOSHI_TRY(read.error());
+  m.task = static_cast<TaskKind>(task - std::begin(kTasks));
   m.sample_rate = read.integer(json, "sample_rate");
   m.frame_size = read.integer(json, "frame_size");
-  m.input_codebooks = read.integer(json, "input_codebooks", 1, kMaxCodebooks);
-  m.output_codebooks = read.integer(json, "output_codebooks", 1, kMaxCodebooks);
+  m.input_codebooks = read.integer(
+      json, "input_codebooks", m.task != TaskKind::Synthesis, kMaxCodebooks);
+  m.output_codebooks = read.integer(
+      json,
+      "output_codebooks",
+      m.task != TaskKind::Transcription,
+      kMaxCodebooks);
   m.card = read.integer(json, "card");
-  m.text_card = read.integer(json, "text_card");
-  m.end_of_text = read.integer(json, "end_of_text", -1);
-  m.dim = read.integer(json, "dim");
   m.context = read.integer(json, "context");
-  for (const Json& delay : json["delays"].items) {
-    m.delays.push_back(read.whole(delay, "delays", 0, 1024));
-  }
-  const size_t streams = 1 + m.output_codebooks + m.input_codebooks;
-  read.check(m.delays.size() == streams, "delays");
-  m.audio_sampling = read.sampling(json["sampling"], "temperature", "top_k");
-  m.text_sampling =
-      read.sampling(json["sampling"], "text_temperature", "text_top_k");
 
   for (const Json& program : json["programs"].items) {
     m.programs.push_back(
@@ -162,6 +248,14 @@ Result<Manifest> read_manifest(const std::string& folder) {
   for (const std::string& stage : stages.keys) {
     m.stages[stage] = read.strings(stages[stage], "stages");
   }
+  if (m.task == TaskKind::Codec) {
+    read.check(m.input_codebooks == m.output_codebooks, "input_codebooks");
+    MOSHI_TRY(read.error());
+    return m;
+  }
+  read_language_model(read, json, m);
+  read_task(read, json, m);
+  m.tokenizer_path = folder + "/" + read.file(json, "tokenizer");
   const std::string vocabulary = read.file(json, "vocabulary");
   MOSHI_TRY(read.error());
   MOSHI_TRY(read_vocabulary(folder + "/" + vocabulary, m));

@@ -62,6 +62,10 @@ class Program : private executorch::extension::Module {
 
   Error run();
 
+  const ProgramSpec& spec() const {
+    return spec_;
+  }
+
  private:
   Program(
       const ProgramSpec& spec,

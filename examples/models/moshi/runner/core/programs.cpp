@@ -54,6 +54,14 @@ Error Stage::run() const {
   return Error::Ok;
 }
 
+int64_t Stage::bytes() const {
+  int64_t total = 0;
+  for (const Program* program : programs_) {
+    total += program->spec().bytes_per_frame;
+  }
+  return total;
+}
+
 Error Programs::load(const Manifest& manifest, int threads) {
   manifest_ = &manifest;
   if (!register_ring_attention()) {
@@ -121,9 +129,15 @@ Error Programs::find(const char* name, size_t count, int64_t*& data) const {
   return find_buffer(name, count, data);
 }
 
+Error Programs::find(const char* name, size_t count, int8_t*& data) const {
+  return find_buffer(name, count, data);
+}
+
 void Programs::reset() {
   for (const auto& [name, buffer] : buffers_) {
-    std::memset(buffer->data(), 0, buffer->bytes());
+    if (name.rfind("voice_", 0) != 0) {
+      std::memset(buffer->data(), 0, buffer->bytes());
+    }
   }
 }
 

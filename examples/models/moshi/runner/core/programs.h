@@ -23,6 +23,9 @@ class Stage {
  public:
   Error run() const;
 
+  /// Weights and caches read in one run, with a full window.
+  int64_t bytes() const;
+
  private:
   friend class Programs;
   std::vector<Program*> programs_;
@@ -41,8 +44,13 @@ class Programs {
   /// Fails unless the buffer holds `count` values of that type.
   Error find(const char* name, size_t count, float*& data) const;
   Error find(const char* name, size_t count, int64_t*& data) const;
+  Error find(const char* name, size_t count, int8_t*& data) const;
 
-  /// Zeroes every buffer, which is how a stream starts.
+  bool has_buffer(const std::string& name) const {
+    return buffers_.count(name) > 0;
+  }
+
+  /// Zeroes every buffer but the voice's, which is how a stream starts.
   void reset();
 
  private:

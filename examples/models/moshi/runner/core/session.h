@@ -7,76 +7,56 @@
 
 #pragma once
 
-#include <vector>
+#include <memory>
 
-#include "core/codec.h"
-#include "core/language_model.h"
-#include "core/manifest.h"
-#include "core/programs.h"
-#include "core/threads.h"
-#include "core/transcript.h"
+#include "core/engine.h"
 #include "moshi.h"
+#include "tasks/task.h"
 
 namespace moshi {
 
 /// One stream through one bundle: the generation loop. moshi.h documents it.
 class Session {
  public:
-  Session(Manifest manifest, const moshi_options& options);
+  Session(Manifest manifest, const moshi_options& resolved);
 
   Error load();
 
-  Error push(const float* pcm, size_t count);
-  void finish();
+  Task& task() {
+    return *task_;
+  }
+  Tokenizer& tokenizer() {
+    return engine_.tokenizer;
+  }
+
   Result<moshi_status> pull(float* pcm, size_t capacity, moshi_output& output);
   void reset();
+
+  Error set_voice_files(const char* const* paths, size_t count);
+  Error set_voice_audio(const float* pcm, size_t count);
+  Error set_prompt(const char* text, const int32_t* tokens, size_t count);
 
   Error encode(const float* pcm, int32_t* codes);
   Error decode(const int32_t* codes, float* pcm);
   Error score(
       const int32_t* input_codes,
-      const LanguageModel::Forcing& forcing);
+      const int32_t* chosen,
+      float* logits,
+      float* hidden);
 
   moshi_info info() const;
-  const moshi_stats& stats() const {
-    return stats_;
-  }
+  moshi_stats stats() const;
 
  private:
-  enum class Phase {
-    Listening,
-    Draining, // the input has ended, and some may still be queued
-    Tail, // a translation is catching up
-    Closing, // only the last word is left
-    Over,
-  };
-
-  void settle_phase();
-  Error read_frame();
   Error run_frame(moshi_output& output);
   void count_frame(const moshi_times& times);
+  Error check_voice_kind(moshi_voice kind) const;
 
-  size_t queued() const {
-    return input_.size() - input_read_;
-  }
-
-  const Manifest manifest_;
-  const moshi_options options_;
-  ThreadLease threads_; // before the programs, which must go first
-  Programs programs_;
-  Codec codec_;
-  LanguageModel model_;
-  Transcript transcript_;
-
-  std::vector<float> input_;
-  size_t input_read_ = 0;
-  std::vector<int32_t> input_codes_;
+  Engine engine_;
+  const Manifest& manifest_;
+  std::unique_ptr<Task> task_;
   const float* output_ = nullptr;
   size_t output_left_ = 0;
-
-  Phase phase_ = Phase::Listening;
-  int64_t tail_frames_ = 0;
-  int64_t output_frames_ = 0;
   moshi_stats stats_{};
 };
 

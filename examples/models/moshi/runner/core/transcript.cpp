@@ -7,11 +7,14 @@
 
 #include "core/transcript.h"
 
+#include <algorithm>
+
 namespace moshi {
 namespace {
 
 // Longer runs without a space are cut into words of about this many bytes.
 constexpr size_t kMaxWord = 256;
+constexpr double kMaxGapSeconds = 1;
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 constexpr std::string_view kSpaces = " \t\r\n";
 
@@ -40,10 +43,16 @@ Transcript::Transcript(size_t longest_piece) {
   open_word_.reserve(kMaxWord + most_text);
 }
 
-void Transcript::add(std::string_view piece, double time) {
+void Transcript::add(std::string_view piece, double time, bool boundary) {
   text_.clear();
   word_.clear();
   if (piece.empty()) {
+    if (boundary) {
+      open_word_end_ = std::min(open_word_end_, time);
+    }
+    if (time > last_piece_ + kMaxGapSeconds) {
+      complete_word(time);
+    }
     return;
   }
   const bool starts_word = kSpaces.find(piece[0]) != kSpaces.npos;
@@ -52,7 +61,7 @@ void Transcript::add(std::string_view piece, double time) {
     extend_word(partial_start_);
   }
   if (starts_word || open_word_.size() >= kMaxWord) {
-    complete_word();
+    complete_word(time);
   }
   const size_t used = text_.size();
   const double start = partial_.empty() ? time : partial_start_;
@@ -61,14 +70,16 @@ void Transcript::add(std::string_view piece, double time) {
   }
   partial_start_ = text_.size() == used ? start : time;
   extend_word(start, used);
+  last_piece_ = time;
+  open_word_end_ = time + kMaxGapSeconds;
 }
 
-void Transcript::finish() {
+void Transcript::finish(double time) {
   text_.clear();
   word_.clear();
   drop_partial_character();
   extend_word(partial_start_);
-  complete_word();
+  complete_word(time);
 }
 
 void Transcript::reset() {
@@ -115,10 +126,19 @@ void Transcript::extend_word(double time, size_t from) {
   }
 }
 
-void Transcript::complete_word() {
+void Transcript::complete_word(double time) {
+  word_end_ = std::min(open_word_end_, time);
   word_ = open_word_;
   word_start_ = open_word_start_;
   open_word_.clear();
+}
+
+std::string valid_utf8(std::string_view bytes) {
+  Transcript transcript(bytes.size());
+  transcript.add(bytes, 0);
+  const std::string whole = transcript.text();
+  transcript.finish(0);
+  return whole + transcript.text();
 }
 
 } // namespace moshi

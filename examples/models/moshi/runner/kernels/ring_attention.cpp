@@ -198,6 +198,22 @@ void run_group(
   }
 }
 
+/// Calls `run` for each key-value head of each batch entry.
+template <typename Run>
+void for_each_group(const RingAttention& call, int64_t filled, Run run) {
+  const auto run_range = [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      run(index);
+    }
+  };
+  const int64_t groups = int64_t{call.batch} * call.kv_heads;
+  if (groups * filled * call.head_dim < kMinParallelValues) {
+    run_range(0, groups);
+  } else {
+    executorch::extension::parallel_for(0, groups, 1, run_range);
+  }
+}
+
 } // namespace
 
 bool is_supported(const RingAttention& call) {
@@ -210,18 +226,41 @@ bool is_supported(const RingAttention& call) {
 
 void ring_attention(const RingAttention& call, const RowKernels& kernels) {
   const Rotation rotation(call);
-  const auto run = [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      run_group(call, kernels, rotation, index);
-    }
-  };
-  const int64_t groups = int64_t{call.batch} * call.kv_heads;
   const int64_t filled =
       std::min<int64_t>((call.step + 1) * call.tokens, call.window);
-  if (groups * filled * call.head_dim < kMinParallelValues) {
-    run(0, groups);
-  } else {
-    executorch::extension::parallel_for(0, groups, 1, run);
+  for_each_group(call, filled, [&](int64_t index) {
+    run_group(call, kernels, rotation, index);
+  });
+}
+
+void cross_attention(const RingAttention& call, const RowKernels& kernels) {
+  const Rotation none(call);
+  const float gain = 1 / std::sqrt(static_cast<float>(call.head_dim));
+  for_each_group(call, call.step, [&](int64_t index) {
+    const Ring keys(call, kernels, 2 * index);
+    const Ring values(call, kernels, 2 * index + 1);
+    float query[kMaxHeadDim];
+    none.apply(0, call.qkv + index * call.head_dim, gain, query);
+    attend(
+        call,
+        kernels,
+        keys,
+        values,
+        query,
+        0,
+        call.step,
+        call.out + index * call.head_dim);
+  });
+}
+
+void write_slot(const RingAttention& call) {
+  for (int half = 0; half < 2; ++half) {
+    for (ptrdiff_t head = 0; head < call.kv_heads; ++head) {
+      Ring(call, scalar_kernels(), 2 * head + half)
+          .write(
+              call.step,
+              call.qkv + (half * call.kv_heads + head) * call.head_dim);
+    }
   }
 }
 

@@ -43,7 +43,15 @@ bool is_supported(const RingAttention& call);
 /// going back to step 0 is a reset. Allocates nothing.
 void ring_attention(const RingAttention& call, const RowKernels& kernels);
 
-/// Makes `moshi::ring_attention.out` known to ExecuTorch. False on failure.
+/// One query a head, in `qkv`, attends to the first `step` slots. It has no
+/// rotation, and writes nothing to the cache.
+void cross_attention(const RingAttention& call, const RowKernels& kernels);
+
+/// Writes `qkv`, which holds each head's key and then each head's value, into
+/// slot `step`.
+void write_slot(const RingAttention& call);
+
+/// Makes the `moshi::` operators known to ExecuTorch. False on failure.
 bool register_ring_attention();
 
 } // namespace moshi

@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// Binds ring_attention to the operator that backends/ring_attention.py exports.
+// Binds the kernels to the operators that backends/ring_attention.py exports.
 
 #include <executorch/runtime/kernel/kernel_includes.h>
 #include <executorch/runtime/kernel/operator_registry.h>
@@ -22,16 +22,8 @@ using executorch::runtime::EValue;
 using executorch::runtime::KernelRuntimeContext;
 using executorch::runtime::Span;
 
-enum Argument {
-  kQkv,
-  kStep,
-  kCache,
-  kScales,
-  kMaxPeriod,
-  kInterleaved,
-  kOut,
-  kCount
-};
+// Both operators start with these, and end with their output.
+enum Argument { kQkv, kStep, kCache, kScales, kShared };
 
 bool is_tensor(const EValue* value, ScalarType type, int rank) {
   return value->isTensor() && value->toTensor().scalar_type() == type &&
@@ -39,8 +31,8 @@ bool is_tensor(const EValue* value, ScalarType type, int rank) {
 }
 
 /// A damaged program must not lead the kernel outside its tensors.
-bool unpack(Span<EValue*> args, RingAttention& call) {
-  if (args.size() < kCount) {
+bool unpack(Span<EValue*> args, size_t last, RingAttention& call) {
+  if (args.size() <= last) {
     return false;
   }
   const bool int8 = !args[kScales]->isNone();
@@ -49,13 +41,13 @@ bool unpack(Span<EValue*> args, RingAttention& call) {
       !is_tensor(
           args[kCache], int8 ? ScalarType::Char : ScalarType::Float, 5) ||
       (int8 && !is_tensor(args[kScales], ScalarType::Float, 4)) ||
-      !args[kMaxPeriod]->isDouble() || !args[kInterleaved]->isBool() ||
-      !is_tensor(args[kOut], ScalarType::Float, 3)) {
+
+      !is_tensor(args[last], ScalarType::Float, 3)) {
     return false;
   }
   const Tensor& qkv = args[kQkv]->toTensor();
   const Tensor& cache = args[kCache]->toTensor();
-  const Tensor& out = args[kOut]->toTensor();
+  const Tensor& out = args[last]->toTensor();
   call.batch = static_cast<int>(cache.size(0));
   call.kv_heads = static_cast<int>(cache.size(1));
   call.window = static_cast<int>(cache.size(3));
@@ -63,8 +55,6 @@ bool unpack(Span<EValue*> args, RingAttention& call) {
   call.tokens = static_cast<int>(qkv.size(1));
   call.heads = static_cast<int>(out.size(2) / call.head_dim);
   call.step = args[kStep]->toTensor().const_data_ptr<int64_t>()[0];
-  call.max_period = args[kMaxPeriod]->toDouble();
-  call.interleaved = args[kInterleaved]->toBool();
   call.qkv = qkv.const_data_ptr<float>();
   call.cache = cache.mutable_data_ptr();
   call.scales =
@@ -72,32 +62,54 @@ bool unpack(Span<EValue*> args, RingAttention& call) {
   call.out = out.mutable_data_ptr<float>();
   return is_supported(call) && cache.size(2) == 2 &&
       qkv.size(0) == call.batch &&
-      qkv.size(2) ==
-      (call.heads + int64_t{2} * call.kv_heads) * call.head_dim &&
+
       out.size(0) == call.batch && out.size(1) == call.tokens &&
       (!int8 ||
        args[kScales]->toTensor().numel() == cache.numel() / call.head_dim);
 }
 
+void refuse(KernelRuntimeContext& context) {
+  ET_LOG(Error, "an attention kernel got tensors that do not fit together");
+  context.fail(Error::InvalidArgument);
+}
+
 void ring_attention_out(KernelRuntimeContext& context, Span<EValue*> args) {
+  enum { kMaxPeriod = kShared, kInterleaved, kOut };
   RingAttention call{};
-  if (!unpack(args, call)) {
-    ET_LOG(Error, "moshi::ring_attention got tensors that do not fit together");
-    context.fail(Error::InvalidArgument);
-    return;
+  if (!unpack(args, kOut, call) || !args[kMaxPeriod]->isDouble() ||
+      !(args[kMaxPeriod]->toDouble() >= 0) || !args[kInterleaved]->isBool() ||
+      args[kQkv]->toTensor().size(2) !=
+          (call.heads + int64_t{2} * call.kv_heads) * call.head_dim) {
+    return refuse(context);
   }
+  call.max_period = args[kMaxPeriod]->toDouble();
+  call.interleaved = args[kInterleaved]->toBool();
   ring_attention(call, best_kernels(call.head_dim));
+}
+
+void cross_attention_out(KernelRuntimeContext& context, Span<EValue*> args) {
+  RingAttention call{};
+  if (!unpack(args, kShared, call) || call.tokens != 1 ||
+      call.heads != call.kv_heads || call.step < 1 || call.step > call.window ||
+      args[kQkv]->toTensor().size(2) != int64_t{call.heads} * call.head_dim) {
+    return refuse(context);
+  }
+  cross_attention(call, best_kernels(call.head_dim));
+}
+
+bool register_once(const char* name, executorch::runtime::OpFunction kernel) {
+  // A second copy of this library may have done it, and twice is an abort.
+  return executorch::runtime::registry_has_op_function(name) ||
+      executorch::runtime::register_kernel(
+          executorch::runtime::Kernel(name, kernel)) == Error::Ok;
 }
 
 } // namespace
 
 bool register_ring_attention() {
-  // A second copy of this library may have done it, and twice is an abort.
-  constexpr const char* kName = "moshi::ring_attention.out";
   static const bool registered =
-      executorch::runtime::registry_has_op_function(kName) ||
-      executorch::runtime::register_kernel(
-          executorch::runtime::Kernel(kName, ring_attention_out)) == Error::Ok;
+      register_once("moshi::ring_attention.out", ring_attention_out) &&
+      register_once("moshi::cross_attention.out", cross_attention_out);
   return registered;
 }
 

@@ -1,0 +1,73 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""What a session gives."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float  # in seconds of output; of input for a transcription
+    end: float
+
+
+@dataclass
+class Output:
+    """What a stretch of input gave: one frame's worth, or a whole run's."""
+
+    audio: Samples = field(default_factory=lambda: np.zeros(0, np.float32))
+    text: str = ""
+    words: list[Word] = field(default_factory=list)  # each once it is complete
+    input_codes: list[list[int]] = field(default_factory=list)
+    frames: list[list[int]] = field(default_factory=list)  # text token, then codes
+    end_of_turn: list[float] = field(default_factory=list)  # a probability a frame
+
+    @classmethod
+    def join(cls, parts: Iterable["Output"]) -> "Output":
+        whole = cls()
+        audio, text = [whole.audio], []
+        for part in parts:
+            audio.append(part.audio)
+            text.append(part.text)
+            whole.words += part.words
+            whole.input_codes += part.input_codes
+            whole.frames += part.frames
+            whole.end_of_turn += part.end_of_turn
+        whole.audio, whole.text = np.concatenate(audio), "".join(text)
+        return whole
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "text": self.text,
+            "words": [asdict(word) for word in self.words],
+            "input_codes": self.input_codes,
+            "frames": self.frames,
+            "end_of_turn": self.end_of_turn,
+        }
+
+
+@dataclass(frozen=True)
+class Stats:
+    frames: int
+    mean_ms: dict[str, float]  # a frame: encode, temporal, depth, decode, total
+    worst_frame_ms: float
+    load_ms: float
+    tail_capped: bool  # `max_tail` ended the stream, and not the model
+
+
+@dataclass(frozen=True)
+class Scores:
+    text_logits: Samples  # [text_card], or fewer for TTS
+    audio_logits: Samples  # [output_codebooks, card]
+    hidden: Samples  # [dim], the temporal transformer's output

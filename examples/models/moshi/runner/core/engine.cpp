@@ -1,0 +1,141 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "core/engine.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <string>
+#include <utility>
+
+namespace moshi {
+namespace {
+
+constexpr int kMaxThreads = 256;
+
+Error check(const moshi_options& options) {
+  if (!std::isfinite(options.temperature) ||
+      !std::isfinite(options.text_temperature)) {
+    return fail(
+        Error::InvalidArgument, "the temperature must be a finite number");
+  }
+  if (!std::isfinite(options.max_tail_seconds) ||
+      options.max_tail_seconds < 0) {
+    return fail(
+        Error::InvalidArgument,
+        "the longest tail must be 0 or more seconds, and finite");
+  }
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    return fail(
+        Error::InvalidArgument,
+        "threads must be from 0 to %d, not %d",
+        kMaxThreads,
+        options.threads);
+  }
+  return Error::Ok;
+}
+
+Error resolve_guidance(const Manifest& manifest, float& strength) {
+  if (!(std::fabs(strength) <= 1000)) {
+    return fail(
+        Error::InvalidArgument, "the guidance strength must be from 0 to 1000");
+  }
+  if (strength < 0) {
+    strength = manifest.guidance ? manifest.guidance->strength : 1;
+  }
+  if (!manifest.guidance) {
+    return strength == 1
+        ? Error::Ok
+        : fail(
+              Error::NotSupported,
+              "this bundle has no guidance, so its strength can only be 1; "
+              "export "
+              "Hibiki or kyutai/tts-0.75b-en-public with --guidance");
+  }
+  const std::vector<float>& known = manifest.guidance->distilled;
+  if (known.empty() || std::count(known.begin(), known.end(), strength) > 0) {
+    return Error::Ok;
+  }
+  std::string list;
+  for (const float value : known) {
+    char text[32];
+    std::snprintf(text, sizeof(text), "%s%g", list.empty() ? "" : ", ", value);
+    list += text;
+  }
+  return fail(
+      Error::InvalidArgument,
+      "this model's guidance strength must be one of %s, not %g",
+      list.c_str(),
+      strength);
+}
+
+Error resolve_codebooks(const Manifest& manifest, int32_t& codebooks) {
+  if (codebooks != 0 && manifest.task != TaskKind::Synthesis &&
+      manifest.task != TaskKind::Codec) {
+    return fail(
+        Error::NotSupported,
+        "a %s bundle uses all its codebooks; to choose, export a TTS model, or "
+        "the codec with --codec-only",
+        manifest.task_name.c_str());
+  }
+  if (codebooks < 0 || codebooks > manifest.output_codebooks) {
+    return fail(
+        Error::InvalidArgument,
+        "this bundle has 1 to %d codebooks, not %d; export's --codebooks sets "
+        "that",
+        manifest.output_codebooks,
+        codebooks);
+  }
+  codebooks = codebooks > 0 ? codebooks : manifest.output_codebooks;
+  return Error::Ok;
+}
+
+} // namespace
+
+Result<moshi_options> resolve_options(
+    const Manifest& manifest,
+    moshi_options options) {
+  MOSHI_TRY(check(options));
+  MOSHI_TRY(resolve_guidance(manifest, options.cfg_coef));
+  MOSHI_TRY(resolve_codebooks(manifest, options.codebooks));
+  return options;
+}
+
+Engine::Engine(Manifest bundle, const moshi_options& resolved)
+    : manifest(std::move(bundle)),
+      options(resolved),
+      codec(manifest, options.codebooks),
+      tokenizer(manifest) {}
+
+Error Engine::load() {
+  MOSHI_TRY(threads.acquire(options.threads));
+  MOSHI_TRY(programs.load(manifest, threads.count()));
+  MOSHI_TRY(codec.bind(programs));
+  if (manifest.task != TaskKind::Codec) {
+    MOSHI_TRY(model.emplace(manifest, options).bind(programs));
+  }
+  return manifest.voice ? voice.emplace().bind(manifest, programs) : Error::Ok;
+}
+
+Error Engine::require_voice() const {
+  return voice && voice->empty()
+      ? fail(
+            Error::InvalidArgument,
+            "this model needs a voice: give --voice a file from "
+            "kyutai/tts-voices, or call moshi_set_voice_files")
+      : Error::Ok;
+}
+
+void Engine::reset() {
+  programs.reset();
+  if (model) {
+    model->reseed();
+  }
+}
+
+} // namespace moshi
