@@ -5,17 +5,22 @@
 
 """Each checkpoint is written, and each bundle exported, once a run."""
 
+import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
 
 from examples.models.moshi import export, native, runner_path
+from examples.models.moshi.bundle import read_manifest
 
 from . import seeded, speech
+from .family import Family
 
 ROOT = Path(__file__).parent.parent
 
@@ -39,7 +44,7 @@ def moshi_checkpoint(work):
     """The newer key spelling, and a codec unlike Mimi: dilated, 4 tokens a frame."""
     mimi = seeded.small_mimi([24, 20], n_residual_layers=2, kernel_size=5)
     return seeded.write_checkpoint(
-        work / "moshi", seeded.SMALL_MOSHI, mimi, published=False
+        work / "moshi", seeded.SMALL_MOSHI, mimi, old_names=False
     )
 
 
@@ -51,6 +56,11 @@ def hibiki_bundle(hibiki_checkpoint, work):
 @pytest.fixture(scope="session")
 def moshi_bundle(moshi_checkpoint, work):
     return export(moshi_checkpoint, work / "moshi-bundle", quantize="none")
+
+
+@pytest.fixture(scope="session")
+def family(work):
+    return Family(work / "family")
 
 
 @pytest.fixture(scope="session")
@@ -124,6 +134,21 @@ def cli(*arguments, **options):
 
 def runner(*arguments, **options):
     return call(runner_path(), *arguments, **options)
+
+
+def run_greedily(bundle, *flags):
+    """moshi_runner's record, and its audio in float unless the bundle makes none."""
+    speaks = read_manifest(bundle)["output_codebooks"] > 0
+    with tempfile.TemporaryDirectory() as folder:
+        record = Path(folder) / "record.json"
+        result = runner(
+            *("--model_path", bundle, "--temperature", 0, "--json_path", record),
+            *("--output_path", "-", "--output_format", "f32") * speaks,
+            *flags,
+        )
+        assert result.returncode == 0, result.stderr
+        audio = np.frombuffer(result.stdout, "<f4") if speaks else None
+        return json.loads(record.read_text()), audio
 
 
 def assert_clean_failure(result, *words):

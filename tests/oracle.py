@@ -14,6 +14,7 @@ os.environ["NO_TORCH_COMPILE"] = "1"
 import numpy as np
 import torch
 from moshi.models import loaders
+from moshi.models.tts import TTSModel
 from moshi.run_inference import InferenceState
 
 FRAME = 1920
@@ -25,6 +26,8 @@ class Reference:
     frames: list = field(default_factory=list)
     audio: np.ndarray = None
     capped: bool = False
+    end_of_turn: list = field(default_factory=list)
+    words: list = field(default_factory=list)  # for TTS, each with its step
 
 
 class _TailCap(Exception):
@@ -45,26 +48,32 @@ def checkpoint_info(folder):
 
 
 @torch.no_grad()
-def run(folder, pcm, tail_frames=250, context=None):
+def run(folder, pcm, tail_frames=250, cfg_coef=1.0, adapter=None, **changes):
     """Greedy, in float. Kyutai's loop has no cap on the tail, so the recorder adds one."""
     info = checkpoint_info(folder)
-    if context:
-        info.lm_config["context"] = context
+    info.lm_config.update(changes)
+    if adapter:
+        info.lm_config.update(lora=True, lora_rank=4)
+        info.lora_weights = adapter
     mimi, lm = info.get_mimi(), info.get_moshi(dtype=torch.float32)
+    tokenizer = info.get_text_tokenizer()
     state = InferenceState(
-        info, mimi, info.get_text_tokenizer(), lm, 1, 1.0, "cpu", use_sampling=False
+        info, mimi, tokenizer, lm, 1, cfg_coef, "cpu", use_sampling=False
     )
-    pcm = np.pad(pcm, (0, -len(pcm) % FRAME))
-    result, audio = Reference(), []
-    step, decode = state.lm_gen.step, mimi.decode
+    # Kyutai's loop drops a last partial frame, after it has put silence around STT's input.
+    silence = int(24000 * (sum(info.stt_config.values()) + 1)) if info.stt_config else 0
+    pcm = np.pad(pcm, (0, -(len(pcm) + silence) % FRAME))
+    result, audio = Reference(), [torch.zeros(1, 1, 0)]
+    step, decode = state.lm_gen.step_with_extra_heads, mimi.decode
 
     def recorded_step(codes):
-        if len(result.input_codes) > len(pcm) // FRAME + tail_frames:
+        if len(result.input_codes) > (len(pcm) + silence) // FRAME + tail_frames:
             raise _TailCap
         result.input_codes.append(codes.flatten().tolist())
-        tokens = step(codes)
-        if tokens is not None:
+        tokens, heads = step(codes) or (None, [])
+        if tokens is not None and len(result.input_codes) > 1:
             result.frames.append(tokens.flatten().tolist())
+            result.end_of_turn += [float(head[0, 0, 0]) for head in heads[2:3]]
         return tokens
 
     def recorded_decode(codes):
@@ -79,6 +88,35 @@ def run(folder, pcm, tail_frames=250, context=None):
     del result.input_codes[0]  # the first frame is stepped twice
     result.audio = torch.cat(audio, -1).flatten().numpy()
     return result
+
+
+@torch.no_grad()
+def speak(folder, turns, voices, cfg_coef=2.0, codebooks=None):
+    """`TTSModel.generate`, greedy and in float, less the frames that repeat a recording."""
+    info = checkpoint_info(folder)
+    distilled = "cfg" in info.lm_config["conditioners"]
+    tts = TTSModel.from_checkpoint_info(
+        info,
+        dtype=torch.float32,
+        temp=0,
+        n_q=codebooks or info.lm_config["n_q"],
+        cfg_coef=1.0 if distilled else cfg_coef,
+    )
+    prefixes, skipped = None, 0
+    if voices and not tts.multi_speaker:
+        prefix = tts.get_prefix(voices[0])
+        unused = torch.full((tts.lm.n_q - tts.n_q, prefix.shape[1]), -1)
+        prefixes, skipped, voices = [torch.cat([prefix, unused])], prefix.shape[1], []
+    conditions = tts.make_condition_attributes(voices, cfg_coef if distilled else None)
+    made = tts.generate([tts.prepare_script(turns, 1)], [conditions], prefixes)
+    frames = made.frames[tts.delay_steps :]
+    with tts.mimi.streaming(1):
+        audio = [tts.mimi.decode(frame[:, 1:]) for frame in frames]
+    return Reference(
+        frames=[frame.flatten().tolist() for frame in frames[skipped:]],
+        audio=torch.cat(audio[skipped:], -1).flatten().numpy(),
+        words=[(word, step - skipped) for word, step in made.all_transcripts[0]],
+    )
 
 
 def snr(reference, ours):

@@ -20,45 +20,7 @@ import torch
 from moshi.models import loaders
 from safetensors.torch import save_file
 
-HIBIKI_1B = {
-    "model_type": "hibiki",
-    "dim": 2048,
-    "num_heads": 16,
-    "num_layers": 16,
-    "hidden_scale": 4.125,
-    "context": 1500,
-    "max_period": 100000.0,
-    "card": 2048,
-    "text_card": 48000,
-    "n_q": 16,
-    "dep_q": 8,
-    "delays": [0] + 2 * ([0] + 7 * [2]),
-    "gating": "silu",
-    "norm": "rms_norm_f32",
-    "positional_embedding": "rope",
-    "depformer_dim": 1024,
-    "depformer_num_heads": 16,
-    "depformer_num_layers": 6,
-    "depformer_dim_feedforward": None,
-    "depformer_multi_linear": True,
-    "depformer_weights_per_step": True,
-    "depformer_pos_emb": "none",
-    "conditioners": {
-        "description": {
-            "type": "lut",
-            "lut": {
-                "n_bins": 31,
-                "dim": 16,
-                "tokenizer": "noop",
-                "possible_values": ["very_bad", "bad", "neutral", "good", "very_good"],
-            },
-        }
-    },
-    "fuser": {"sum": ["description"], "prepend": [], "cross": []},
-    "lm_gen_config": {"temp": 0.8, "temp_text": 0.8, "top_k": 250, "top_k_text": 50},
-}
-
-MOSHI_7B = loaders._lm_kwargs
+from . import published
 
 _SMALL = {
     "dim": 64,
@@ -72,7 +34,7 @@ _SMALL = {
     "mimi_config_name": "mimi.json",
 }
 SMALL_HIBIKI = {
-    **HIBIKI_1B,
+    **published.HIBIKI_1B,
     **_SMALL,
     "context": 12,
     "n_q": 6,
@@ -81,7 +43,7 @@ SMALL_HIBIKI = {
 }
 # A feed-forward of exactly four times the width takes the 21/8 rule.
 SMALL_MOSHI = {
-    **MOSHI_7B,
+    **published.MOSHI_7B,
     **_SMALL,
     "context": 10,
     "hidden_scale": 4,
@@ -90,13 +52,61 @@ SMALL_MOSHI = {
     "dep_q": 2,
     "delays": [0, 0, 1, 0, 1],
 }
+_SHARED_SET = {
+    "n_q": 6,
+    "dep_q": 3,
+    "delays": SMALL_HIBIKI["delays"],
+    "context": 12,
+    "depformer_weights_per_step_schedule": [0, 1, 1],
+}
+SMALL_HIBIKI_2B = {
+    **published.HIBIKI_2B,
+    **_SMALL,
+    **_SHARED_SET,
+    "depformer_dim_feedforward": 96,
+    "depformer_low_rank_embeddings": 8,
+}
+SMALL_HIBIKI_ZERO = {**published.HIBIKI_ZERO, **_SMALL, **_SHARED_SET, "num_heads": 4}
+SMALL_PERSONAPLEX = {
+    **SMALL_MOSHI,
+    "model_type": "personaplex",
+    "card": 2048,
+    "dep_q": 4,
+    "context": 40,
+}
+SMALL_STT = {
+    **published.STT_1B_VAD,
+    **_SMALL,
+    "context": 12,
+    "n_q": 4,
+    "delays": 5 * [0],
+    "stt_config": {"audio_delay_seconds": 0.5, "audio_silence_prefix_seconds": 1.0},
+}
+_SMALL_TTS = {
+    **_SMALL,
+    **_SHARED_SET,
+    "n_q": 3,
+    "delays": [0, 0, 2, 2],
+    "depformer_dim_feedforward": 96,
+    "depformer_low_rank_embeddings": 8,
+    "tts_config": {"audio_delay": 0.4, "second_stream_ahead": 2},
+}
+SMALL_TTS = {**published.TTS_0_75B, **_SMALL_TTS}
+SMALL_TTS_VOICES = {
+    **published.TTS_1_6B,
+    **_SMALL_TTS,
+    "conditioners": {
+        **published.TTS_1_6B["conditioners"],
+        "speaker_wavs": {"type": "tensor", "tensor": {"dim": 24}},
+    },
+}
 
 
-def small_mimi(ratios, **seanet):
+def small_mimi(ratios, bins=64, **seanet):
     config = copy.deepcopy(loaders._mimi_config)
     config["seanet"].update(dimension=32, n_filters=4, ratios=ratios, **seanet)
     config["quantizer"].update(
-        dimension=16, n_q=4, bins=64, input_dimension=32, output_dimension=32
+        dimension=16, n_q=4, bins=bins, input_dimension=32, output_dimension=32
     )
     config["transformer"].update(
         d_model=32,
@@ -110,34 +120,53 @@ def small_mimi(ratios, **seanet):
     return config
 
 
-def write_checkpoint(folder, config, mimi_config=None, published=True, seed=0):
-    """`published` picks the older key spelling, which Kyutai's repositories have."""
+def write_checkpoint(folder, config, mimi_config=None, old_names=True, seed=0):
+    """`old_names` picks the older key spelling, which Kyutai's repositories have."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     if mimi_config:
         (folder / config["mimi_config_name"]).write_text(json.dumps(mimi_config))
     write_tokenizer(folder / loaders.TEXT_TOKENIZER_NAME, config["text_card"])
-    write_mimi(folder / loaders.MIMI_NAME, mimi_config, published, seed)
+    write_mimi(folder / loaders.MIMI_NAME, mimi_config, old_names, seed)
     state = _fill(lm_template(config), torch.bfloat16, seed)
-    save_file(_respell(state) if published else state, folder / loaders.MOSHI_NAME)
+    save_file(_respell(state) if old_names else state, folder / loaders.MOSHI_NAME)
     return folder
 
 
 def lm_template(config):
     """The reference model's tensors, without storage."""
-    extras = ("model_type", "lm_gen_config", "mimi_config_name")
-    kwargs = {k: v for k, v in copy.deepcopy(config).items() if k not in extras}
+    kwargs = {
+        key: copy.deepcopy(value)
+        for key, value in config.items()
+        if not re.search("^model_|_config$|_name$", key)
+    }
     with torch.device("meta"):
         return loaders.get_moshi_lm(None, kwargs, device="meta").state_dict()
 
 
-def write_mimi(path, config=None, published=True, seed=0):
+def write_mimi(path, config=None, old_names=True, seed=0):
     state = _fill(
         loaders.get_mimi(None, config, num_codebooks=2).state_dict(),
         torch.float32,
         seed,
     )
-    save_file(_respell(state) if published else state, path)
+    save_file(_respell(state) if old_names else state, path)
+    return path
+
+
+def write_adapter(path, config, seed=1):
+    """A LoRA fine-tune of every linear layer, which also replaces one table."""
+    template = lm_template({**config, "lora": True, "lora_rank": 4})
+    kept = {k: v for k, v in template.items() if "lora_" in k or k == "emb.0.weight"}
+    state = _fill(kept, torch.bfloat16, seed)
+    save_file({k: v / 8 if "lora_B" in k else v for k, v in state.items()}, path)
+    return path
+
+
+def write_voice(path, config, seed, frames=30):
+    dim = config["conditioners"]["speaker_wavs"]["tensor"]["dim"]
+    generator = torch.Generator().manual_seed(seed)
+    save_file({"speaker_wavs": torch.randn(1, dim, frames, generator=generator)}, path)
     return path
 
 
@@ -169,7 +198,7 @@ def _fill(template, dtype, seed):
             value = torch.ones(1)
         elif name.endswith("cluster_usage"):
             value = 2 + 0.05 * value
-        elif re.search(r"alpha$|norm\d\.weight$", name):
+        elif re.search(r"alpha$|norm(\d|_cross|s\.\d+)\.weight$", name):
             value = 1 + 0.2 * value
         elif name.endswith((".scale", "embedding_sum")):
             value *= 0.3

@@ -15,11 +15,13 @@ import torch
 from moshi.models import loaders
 from safetensors.torch import load_file, save_file
 
-from examples.models.moshi import MoshiError, config, tensors
+from examples.models.moshi import MoshiError, config, lm_config
 from examples.models.moshi.checkpoint import open_checkpoint
 from examples.models.moshi.fields import Fields
+from examples.models.moshi.mimi_config import parse_mimi_config
+from examples.models.moshi.shapes import lm_shapes
 
-from . import seeded
+from . import published, seeded
 
 
 @pytest.fixture
@@ -37,22 +39,22 @@ def edit_json(path, dotted_key, value):
 
 
 def parse(values):
-    return config.parse_config(Fields(values, "config"))
+    return lm_config.parse_config(Fields(values, "config"))
 
 
-@pytest.mark.parametrize(
-    ("theirs", "parameters"),
-    [(seeded.HIBIKI_1B, 1_799_907_840), (seeded.MOSHI_7B, 7_687_729_152)],
-)
-def test_expected_tensors_are_those_of_the_published_models(theirs, parameters):
-    shapes = tensors.lm_shapes(parse(theirs).lm)
+@pytest.mark.parametrize("model", published.MODELS)
+def test_expected_tensors_are_those_of_the_published_models(model):
+    theirs, parameters = published.MODELS[model]
+    shapes = lm_shapes(parse(theirs).lm)
     assert shapes == {k: tuple(v.shape) for k, v in seeded.lm_template(theirs).items()}
     assert sum(map(math.prod, shapes.values())) == parameters
 
 
 def test_presets_equal_kyutais_defaults():
-    assert parse(config.MOSHI_7B) == parse(loaders._lm_kwargs)
-    assert config.MimiConfig() == config.parse_mimi_config(
+    assert parse(lm_config.MOSHI_7B) == parse(loaders._lm_kwargs)
+    persona = lm_config.with_preset({"model_type": "personaplex", "version": "7b-v1"})
+    assert parse(persona) == parse(published.PERSONAPLEX)
+    assert config.MimiConfig() == parse_mimi_config(
         Fields(loaders._mimi_config, "mimi")
     )
 
@@ -69,7 +71,7 @@ def test_a_folder_without_a_config_is_held_to_moshi_7b(folder):
 def test_both_spellings_give_the_same_tensors(hibiki_checkpoint, tmp_path):
     mimi = json.loads((hibiki_checkpoint / "mimi.json").read_text())
     newer = seeded.write_checkpoint(
-        tmp_path, seeded.SMALL_HIBIKI, mimi, published=False
+        tmp_path, seeded.SMALL_HIBIKI, mimi, old_names=False
     )
     older = open_checkpoint(hibiki_checkpoint)
     for name, file in (
@@ -161,12 +163,12 @@ def test_a_wrong_tensor_is_named(folder, file, key, value, message):
 @pytest.mark.parametrize(
     ("file", "key", "value"),
     [
-        ("config.json", "model_type", "stt"),
+        ("config.json", "model_type", "vision"),
         ("config.json", "gating", "gelu"),
-        ("config.json", "positional_embedding", "rope_concat"),
-        ("config.json", "kv_repeat", 2),
+        ("config.json", "positional_embedding", "sin"),
+        ("config.json", "kv_repeat", 3),
         ("config.json", "cross_attention", True),
-        ("config.json", "depformer_weights_per_step_schedule", [0, 1, 1]),
+        ("config.json", "depformer_weights_per_step_schedule", [0, 1]),
         ("config.json", "never_heard_of", 1),
         ("config.json", "dim", "64"),
         ("config.json", "context", None),

@@ -214,7 +214,7 @@ def test_the_runner_names_a_bad_flag(flags):
 def test_help():
     assert b"--audio_path" in runner("--help").stdout
     assert b"--qlinear-group-size" in cli("export", "--help").stdout
-    assert_clean_failure(cli("run"), "--input")
+    assert_clean_failure(cli("run"), "BUNDLE")
 
 
 def test_info_describes_a_bundle(hibiki_bundle, tmp_path):

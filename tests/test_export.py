@@ -27,11 +27,12 @@ from examples.models.moshi import (
     quantize,
 )
 from examples.models.moshi.bundle import staged_bundle
-from examples.models.moshi.config import parse_config
+from examples.models.moshi.checkpoint import open_checkpoint
 from examples.models.moshi.fields import Fields
+from examples.models.moshi.lm_config import parse_config
 from examples.models.moshi.model import SummedEmbedding
 
-from . import oracle, seeded
+from . import oracle, published
 from .conftest import ROOT, assert_clean_failure, call, cli
 
 
@@ -66,12 +67,11 @@ def test_quantized_tables_are_as_close_as_their_bits_allow(scheme, low, high):
     assert low < oracle.snr(exact, module(tokens).numpy()) < high
 
 
-@pytest.mark.parametrize("config", [seeded.HIBIKI_1B, seeded.MOSHI_7B])
+@pytest.mark.parametrize("config", [published.HIBIKI_1B, published.MOSHI_7B])
 def test_shards_cover_each_layer_once(config):
     lm = parse_config(Fields(config, "config")).lm
-    spans = [
-        spec.span for spec in plan.plan_programs(lm) if spec.component == "temporal"
-    ]
+    specs = plan.plan_programs(open_checkpoint("demo"), lm)
+    spans = [spec.span for spec in specs if spec.component == "temporal"]
     assert len(spans) > 1
     assert [layer for span in spans for layer in span] == list(
         range(config["num_layers"])

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import torch
 
-from examples.models.moshi import Session, export, weights
+from examples.models.moshi import Session, export, mimi_weights
 from examples.models.moshi.checkpoint import open_checkpoint
 
-from . import oracle, seeded, speech
+from . import oracle, published, seeded, speech
 
 # The true codec, with the least language model that reads and writes 8 codebooks.
 CONFIG = {
-    **seeded.HIBIKI_1B,
+    **published.HIBIKI_1B,
     "dim": 32,
     "num_heads": 2,
     "num_layers": 1,
@@ -34,9 +34,8 @@ def checkpoint(work):
 
 @pytest.fixture(scope="module")
 def session(checkpoint, work):
-    with Session(
-        export(checkpoint, work / "true-mimi-bundle", quantize="none")
-    ) as opened:
+    options = {"quantize": "none", "codec_only": True, "codebooks": 8}
+    with Session(export(checkpoint, work / "true-mimi-bundle", **options)) as opened:
         yield opened
 
 
@@ -91,8 +90,9 @@ def test_eager_modules_match_for_any_number_of_codebooks(checkpoint, codebooks):
             outputs.append(output.flatten().numpy())
         return np.array(outputs)
 
-    ours = stream(weights.load_encoder(*arguments), frames[:, None, :, None])
+    ours = stream(mimi_weights.load_encoder(*arguments), frames[:, None, :, None])
     assert (ours == codes).mean() >= 0.99
     assert (
-        oracle.snr(audio, stream(weights.load_decoder(*arguments), codes[:, None])) > 80
+        oracle.snr(audio, stream(mimi_weights.load_decoder(*arguments), codes[:, None]))
+        > 80
     )

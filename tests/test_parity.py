@@ -8,34 +8,14 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 
 from examples.models.moshi import Session
 
 from . import oracle, seeded, speech
-from .conftest import runner
+from .conftest import run_greedily
 
 END_OF_TEXT = 2
-
-
-def run(bundle, wav, tmp_path, *flags):
-    result = runner(
-        *("--model_path", bundle, "--audio_path", wav, "--temperature", 0),
-        *(
-            "--json_path",
-            tmp_path / "out.json",
-            "--output_path",
-            "-",
-            "--output_format",
-            "f32",
-        ),
-        *flags,
-    )
-    assert result.returncode == 0, result.stderr
-    return json.loads((tmp_path / "out.json").read_text()), np.frombuffer(
-        result.stdout, "<f4"
-    )
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +24,10 @@ def hibiki_reference(hibiki_checkpoint, pcm):
 
 
 def test_hibiki_frames_are_identical_through_the_tail(
-    hibiki_bundle, hibiki_reference, wav, tmp_path
+    hibiki_bundle, hibiki_reference, wav
 ):
     reference = hibiki_reference
-    ours, audio = run(hibiki_bundle, wav, tmp_path)
+    ours, audio = run_greedily(hibiki_bundle, "--audio_path", wav)
     assert ours["input_codes"] == reference.input_codes
     assert ours["frames"] == reference.frames
     assert oracle.snr(reference.audio, audio) > 80
@@ -61,9 +41,9 @@ def test_hibiki_frames_are_identical_through_the_tail(
     assert not ours["tail_capped"] and len(set(text)) > 10
 
 
-def test_moshi_frames_are_identical(moshi_checkpoint, moshi_bundle, pcm, wav, tmp_path):
+def test_moshi_frames_are_identical(moshi_checkpoint, moshi_bundle, pcm, wav):
     reference = oracle.run(moshi_checkpoint, pcm)
-    ours, audio = run(moshi_bundle, wav, tmp_path)
+    ours, audio = run_greedily(moshi_bundle, "--audio_path", wav)
     assert len(reference.frames) > 3 * seeded.SMALL_MOSHI["context"]
     assert ours["input_codes"] == reference.input_codes
     assert ours["frames"] == reference.frames
@@ -72,9 +52,11 @@ def test_moshi_frames_are_identical(moshi_checkpoint, moshi_bundle, pcm, wav, tm
 
 @pytest.mark.parametrize("tail_frames", [0, 1, 2])
 def test_the_cap_cuts_the_tail_and_says_so(
-    hibiki_bundle, hibiki_reference, pcm, wav, tmp_path, tail_frames
+    hibiki_bundle, hibiki_reference, pcm, wav, tail_frames
 ):
-    ours, _ = run(hibiki_bundle, wav, tmp_path, "--max_tail", 0.08 * tail_frames)
+    ours, _ = run_greedily(
+        hibiki_bundle, "--audio_path", wav, "--max_tail", 0.08 * tail_frames
+    )
     fed = -(-len(pcm) // oracle.FRAME) + tail_frames
     assert ours["input_codes"] == hibiki_reference.input_codes[:fed]
     assert ours["frames"] == hibiki_reference.frames[: fed - 1]

@@ -51,7 +51,7 @@ def rebuilt(bundle, folder, checkpoint, names):
     shutil.copytree(bundle, folder)
     manifest = json.loads((folder / "manifest.json").read_text())
     manifest["context"] = checkpoint.config.lm.temporal.context
-    for index, spec in enumerate(plan_programs(checkpoint.config.lm)):
+    for index, spec in enumerate(plan_programs(checkpoint, checkpoint.config.lm)):
         if spec.name in names:
             manifest["programs"][index] = write_program(
                 folder, checkpoint, spec, PRESETS["int4"]

@@ -7,6 +7,7 @@
 
 #include "core/transcript.h"
 
+#include <cmath>
 #include <vector>
 
 #include "check.h"
@@ -15,17 +16,19 @@ namespace {
 
 using Words = std::vector<std::pair<std::string, double>>;
 
-/// Feeds a piece a second.
+/// Feeds a piece every tenth of a second, and gives times in tenths.
 std::pair<std::string, Words> transcribe(
     const std::vector<std::string>& pieces) {
   moshi::Transcript transcript(16);
   std::pair<std::string, Words> result;
   for (size_t i = 0; i <= pieces.size(); ++i) {
-    i < pieces.size() ? transcript.add(pieces[i], static_cast<double>(i))
-                      : transcript.finish(0.1 * static_cast<double>(i));
+    const double time = 0.1 * static_cast<double>(i);
+    i < pieces.size() ? transcript.add(pieces[i], time)
+                      : transcript.finish(time);
     result.first += transcript.text();
     if (transcript.word() != nullptr) {
-      result.second.emplace_back(transcript.word(), transcript.word_start());
+      result.second.emplace_back(
+          transcript.word(), std::round(10 * transcript.word_start()));
     }
   }
   return result;
@@ -61,4 +64,14 @@ TEST(transcript_cuts_an_endless_word_and_loses_nothing) {
     joined += word;
   }
   CHECK(words.size() == 4 && joined == text && text.size() == 1000);
+}
+
+TEST(transcript_ends_a_word_at_a_boundary_or_after_a_long_gap) {
+  moshi::Transcript transcript(16);
+  transcript.add(" a", 1);
+  transcript.add("", 1.25, true);
+  transcript.add(" b", 1.5);
+  CHECK(transcript.word() == std::string("a") && transcript.word_end() == 1.25);
+  transcript.add("", 60);
+  CHECK(transcript.word() == std::string("b") && transcript.word_end() < 5);
 }

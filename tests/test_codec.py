@@ -1,0 +1,151 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Mimi alone: transformers' layout, the `encode` and `decode` verbs, and .mimi files."""
+
+import struct
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from transformers import MimiConfig, MimiModel
+
+from examples.models.moshi import MoshiError, Session, export
+from examples.models.moshi.codes import decode_file, encode_file
+
+from . import oracle, speech
+from .conftest import cli
+
+# Within the window, past which transformers and Kyutai's streaming code differ.
+PCM = speech.seconds(4, seed=7)
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    config = MimiConfig(
+        hidden_size=32,
+        upsample_groups=32,
+        num_filters=4,
+        upsampling_ratios=[32, 30],
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        head_dim=16,
+        intermediate_size=64,
+        codebook_size=64,
+        codebook_dim=16,
+        vector_quantization_hidden_dimension=16,
+        num_quantizers=4,
+    )
+    torch.manual_seed(0)
+    model = MimiModel(config).eval().requires_grad_(False)
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("embed_sum", ".scale")):
+            tensor.normal_(0, 0.3)
+        elif name.endswith(("cluster_usage", "norm.weight")):
+            tensor.uniform_(0.8, 1.2)
+        elif name.endswith("bias"):
+            tensor.normal_(0, 0.02)
+        elif tensor.ndim > 1:
+            tensor.normal_(0, tensor[0].numel() ** -0.5)
+    model.encoder.layers[0].conv.weight *= 8  # speech must outweigh the biases
+    return model
+
+
+@pytest.fixture(scope="module")
+def bundle(theirs, work):
+    theirs.save_pretrained(work / "mimi")
+    return export(work / "mimi", work / "mimi-bundle", quantize="none")
+
+
+@pytest.fixture(scope="module")
+def codes(theirs):
+    return theirs.encode(torch.from_numpy(PCM)[None, None]).audio_codes
+
+
+@pytest.fixture
+def clip(tmp_path):
+    soundfile.write(tmp_path / "in.wav", PCM, speech.RATE, "FLOAT")
+    return tmp_path / "in.wav"
+
+
+def mimi_file(codes):
+    frames = codes[0].T.numpy()
+    return b"MIMI" + struct.pack("<i", frames.shape[1]) + frames.astype("<i2").tobytes()
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_codes_and_audio_are_those_of_transformers(theirs, bundle, codes, count):
+    with Session(bundle, codebooks=count) as session:
+        ours = session.run(PCM)
+    assert min(len(codebook.unique()) for codebook in codes[0]) > 5
+    assert ours.input_codes == codes[0, :count].T.tolist()
+    audio = theirs.decode(codes[:, :count]).audio_values.flatten().numpy()
+    assert oracle.snr(audio, ours.audio) > 80
+
+
+def test_control_rope_with_the_wrong_pairs_differs(theirs, bundle, codes):
+    other = MimiModel(theirs.config).eval().requires_grad_(False)
+    other.load_state_dict(theirs.state_dict())
+    attention = other.decoder_transformer.layers[0].self_attn
+    for layer in (attention.q_proj, attention.k_proj):
+        layer.weight.copy_(
+            layer.weight.view(2, 2, 8, 32).transpose(1, 2).reshape(32, 32)
+        )
+    with Session(bundle) as session:
+        ours = session.run(PCM).audio
+    assert oracle.snr(other.decode(codes).audio_values.flatten().numpy(), ours) < 60
+
+
+def test_the_verbs_write_and_read_mimi_files(theirs, bundle, codes, clip, tmp_path):
+    encoded = cli("encode", bundle, "--input", clip, "--output", "-", "--codebooks", 3)
+    assert encoded.stdout == mimi_file(codes[:, :3]), encoded.stderr
+    output = tmp_path / "out.wav"
+    decoded = cli(
+        "decode", bundle, "--input", "-", "--output", output, stdin=encoded.stdout
+    )
+    assert decoded.returncode == 0, decoded.stderr
+    audio = theirs.decode(codes[:, :3]).audio_values.flatten().clamp(-1, 1).numpy()
+    assert oracle.snr(audio, soundfile.read(output)[0]) > 60
+
+
+def test_a_last_partial_frame_is_kept_and_any_bundle_encodes(
+    hibiki_bundle, pcm, wav, tmp_path
+):
+    encode_file(hibiki_bundle, wav, tmp_path / "a.mimi")
+    written = np.fromfile(tmp_path / "a.mimi", "<i2", offset=8).reshape(-1, 3)
+    with Session(hibiki_bundle, max_tail=0) as session:
+        assert written.tolist() == session.run(pcm).input_codes
+    assert len(pcm) % oracle.FRAME and len(written) == len(pcm) // oracle.FRAME + 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a .mimi file"),
+        (lambda data: b"RIFF" + data[4:], "not a .mimi file"),
+        (lambda data: data[:4] + struct.pack("<i", 8) + data[8:], "8 codebooks"),
+        (lambda data: data[:-1], "middle of a frame"),
+        (lambda data: data[:-2] + struct.pack("<h", 64), "outside 0 to 63"),
+    ],
+)
+def test_a_damaged_file_is_named_and_writes_nothing(
+    bundle, codes, tmp_path, damage, message
+):
+    (tmp_path / "a.mimi").write_bytes(damage(mimi_file(codes)))
+    with pytest.raises(MoshiError, match=f"a.mimi .*{message}"):
+        decode_file(bundle, tmp_path / "a.mimi", tmp_path / "out.wav")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.mimi"]
+
+
+def test_what_a_bundle_cannot_do_names_what_to_export(
+    hibiki_bundle, codes, clip, tmp_path
+):
+    with pytest.raises(MoshiError, match="--codec-only"):
+        encode_file(hibiki_bundle, clip, tmp_path / "a.mimi", codebooks=4)
+    (tmp_path / "a.mimi").write_bytes(mimi_file(codes))
+    with pytest.raises(MoshiError, match="--codec-only"):
+        decode_file(hibiki_bundle, tmp_path / "a.mimi", tmp_path / "out.wav")
