@@ -5,6 +5,7 @@
 
 """Quantization, the finer flags, and how a bundle is put in place."""
 
+import contextlib
 import copy
 import json
 import shutil
@@ -26,11 +27,14 @@ from examples.models.moshi import (
     plan,
     quantize,
 )
+from examples.models.moshi.backends import xnnpack
 from examples.models.moshi.bundle import staged_bundle
 from examples.models.moshi.checkpoint import open_checkpoint
 from examples.models.moshi.fields import Fields
 from examples.models.moshi.lm_config import parse_config
+from examples.models.moshi.lowering import write_program
 from examples.models.moshi.model import SummedEmbedding
+from examples.models.moshi.presets import PRESETS
 
 from . import oracle, published
 from .conftest import ROOT, assert_clean_failure, call, cli
@@ -151,6 +155,15 @@ def test_no_matrix_product_is_left_outside_xnnpack(demo_bundles, preset):
         assert {name.split("::")[1] for name in program["other_operators"]} <= set(
             light
         )
+
+
+def test_the_shortcuts_in_lowering_change_no_byte(demo_bundles, monkeypatch, tmp_path):
+    checkpoint = open_checkpoint("demo")
+    specs = plan.plan_programs(checkpoint, checkpoint.config.lm)
+    (spec,) = (spec for spec in specs if spec.name == "depth_1")
+    monkeypatch.setattr(xnnpack, "shortcuts", contextlib.nullcontext)
+    file = write_program(tmp_path, checkpoint, spec, PRESETS["int4"])["file"]
+    assert (tmp_path / file).read_bytes() == (demo_bundles["int4"] / file).read_bytes()
 
 
 def test_a_failed_export_leaves_the_old_bundle(

@@ -23,6 +23,7 @@ from ..programs import Program
 from ..quantize import quantize_embeddings, quantize_linears
 from ..voice_model import CrossAttention
 from .ring_attention import RingAttention, VoiceAttention, fuse_linears
+from .shortcuts import shortcuts
 
 
 class FusedFeedForward(nn.Module):
@@ -98,5 +99,6 @@ def lower(program: Program) -> ExecutorchProgramManager:
     )
     # One partitioner for quantized and float operators makes the fewest partitions.
     partitioner = XnnpackPartitioner(configs=[*ALL_PARTITIONER_CONFIGS, EluConfig])
-    manager.to_edge_transform_and_lower([partitioner]).to_executorch()
+    with shortcuts():
+        manager.to_edge_transform_and_lower([partitioner]).to_executorch()
     return manager.export_program
