@@ -21,6 +21,7 @@ from examples.models.moshi.bundle import read_manifest
 
 from . import seeded, speech
 from .family import Family
+from .sharing import CODEC, export_sharing
 
 ROOT = Path(__file__).parent.parent
 
@@ -59,8 +60,8 @@ def moshi_bundle(moshi_checkpoint, work):
 
 
 @pytest.fixture(scope="session")
-def family(work):
-    return Family(work / "family")
+def family(work, hibiki_bundle):
+    return Family(work / "family", hibiki_bundle)
 
 
 @pytest.fixture(scope="session")
@@ -84,10 +85,12 @@ sys.exit(main())
 @pytest.fixture(scope="session")
 def demo_bundles(demo_run, work):
     assert demo_run.returncode == 0, demo_run.stderr
-    others = {
-        p: export("demo", work / f"demo-{p}", quantize=p) for p in ("none", "int8")
-    }
-    return {"int4": work / "demo-int4", **others}
+    bundles = {"int4": work / "demo-int4"}
+    for preset, same in (("none", ["encoder"]), ("int8", [*CODEC, "embedding"])):
+        bundles[preset] = export_sharing(
+            bundles["int4"], same, "demo", work / f"demo-{preset}", quantize=preset
+        )
+    return bundles
 
 
 @pytest.fixture(scope="session")

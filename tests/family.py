@@ -5,31 +5,35 @@
 
 """A small seeded member of each branch of the family, exported in float on first use."""
 
-from functools import cached_property
-
-from examples.models.moshi import export
+from functools import cached_property, partial
 
 from . import seeded
+from .sharing import CODEC, export_sharing
 
 
 class Model:
-    def __init__(self, folder, config, lora=False, **options):
+    def __init__(self, root, donor, name, config, lora=False, **options):
         self.config, self._options = config, options
-        self._folder, self._lora = folder, lora
+        self._folder, self._donor, self._lora = root / name, donor, lora
+        self._own_codec = config["card"] != seeded.SMALL_HIBIKI["card"]
 
     @cached_property
     def checkpoint(self):
-        mimi = seeded.small_mimi([32, 30], bins=self.config["card"])
+        ratios = [32, 30] if self._own_codec else [8, 6, 5, 4]
+        mimi = seeded.small_mimi(ratios, bins=self.config["card"])
         return seeded.write_checkpoint(self._folder / "checkpoint", self.config, mimi)
 
     @cached_property
     def adapter(self):
-        path = self.checkpoint.parent / "lora.safetensors"
+        path = self._folder / "lora.safetensors"
+        path.parent.mkdir(parents=True, exist_ok=True)
         return seeded.write_adapter(path, self.config) if self._lora else None
 
     @cached_property
     def bundle(self):
-        return export(
+        return export_sharing(
+            self._donor,
+            () if self._own_codec else CODEC,
             self.checkpoint,
             self._folder / "bundle",
             quantize="none",
@@ -39,14 +43,13 @@ class Model:
 
 
 class Family:
-    """Features share a model where they can, because an export takes a while."""
+    """Features share a model where they can, and models share small Hibiki's codec."""
 
-    def __init__(self, folder):
-        self.hibiki_2b = Model(
-            folder / "hibiki-2b", seeded.SMALL_HIBIKI_2B, lora=True, guidance=True
-        )
-        self.hibiki_zero = Model(folder / "hibiki-zero", seeded.SMALL_HIBIKI_ZERO)
-        self.personaplex = Model(folder / "personaplex", seeded.SMALL_PERSONAPLEX)
-        self.stt = Model(folder / "stt", seeded.SMALL_STT)
-        self.tts = Model(folder / "tts", seeded.SMALL_TTS, guidance=True)
-        self.tts_voices = Model(folder / "tts-voices", seeded.SMALL_TTS_VOICES)
+    def __init__(self, folder, hibiki_bundle):
+        model = partial(Model, folder, hibiki_bundle)
+        self.hibiki_2b = model("2b", seeded.SMALL_HIBIKI_2B, lora=True, guidance=True)
+        self.hibiki_zero = model("zero", seeded.SMALL_HIBIKI_ZERO)
+        self.personaplex = model("personaplex", seeded.SMALL_PERSONAPLEX)
+        self.stt = model("stt", seeded.SMALL_STT)
+        self.tts = model("tts", seeded.SMALL_TTS, guidance=True)
+        self.tts_voices = model("tts-voices", seeded.SMALL_TTS_VOICES)

@@ -57,6 +57,8 @@ _SHARED_SET = {
     "dep_q": 3,
     "delays": SMALL_HIBIKI["delays"],
     "context": 12,
+    "num_layers": 1,
+    "depformer_num_layers": 1,
     "depformer_weights_per_step_schedule": [0, 1, 1],
 }
 SMALL_HIBIKI_2B = {
@@ -73,13 +75,15 @@ SMALL_PERSONAPLEX = {
     "card": 2048,
     "dep_q": 4,
     "context": 40,
+    "num_layers": 1,
+    "depformer_num_layers": 1,
 }
 SMALL_STT = {
     **published.STT_1B_VAD,
     **_SMALL,
     "context": 12,
-    "n_q": 4,
-    "delays": 5 * [0],
+    "n_q": 3,
+    "delays": 4 * [0],
     "stt_config": {"audio_delay_seconds": 0.5, "audio_silence_prefix_seconds": 1.0},
 }
 _SMALL_TTS = {
@@ -95,6 +99,7 @@ SMALL_TTS = {**published.TTS_0_75B, **_SMALL_TTS}
 SMALL_TTS_VOICES = {
     **published.TTS_1_6B,
     **_SMALL_TTS,
+    "num_layers": 2,
     "conditioners": {
         **published.TTS_1_6B["conditioners"],
         "speaker_wavs": {"type": "tensor", "tensor": {"dim": 24}},
