@@ -25,12 +25,19 @@ import psutil
 from examples.models.moshi.bench import bench, plot
 from examples.models.moshi.info import bundle_info
 
-MODELS = {"hibiki-1b": "HIBIKI_1B", "moshi-7b": "MOSHI_7B"}
+MODELS = ("hibiki-1b", "moshi-7b", "stt-1b", "tts-0.75b", "tts-1.6b")
 _SEED = """
 import sys, pathlib
-from tests import seeded
-seeded.write_checkpoint(pathlib.Path(sys.argv[1]), getattr(seeded, sys.argv[2]))
+from tests import published, seeded
+seeded.write_checkpoint(pathlib.Path(sys.argv[1]), published.MODELS[sys.argv[2]][0])
 """
+
+
+def seeded_checkpoint(work: Path, model: str) -> Path:
+    checkpoint = work / model
+    if not (checkpoint / "model.safetensors").exists():
+        subprocess.run([sys.executable, "-c", _SEED, checkpoint, model], check=True)
+    return checkpoint
 
 
 def measured(*arguments: Any) -> tuple[str, dict[str, float]]:
@@ -67,14 +74,10 @@ def main() -> None:
     parser.add_argument("export_flags", nargs="*")
     args = parser.parse_args()
 
-    checkpoint = args.work / args.model
+    checkpoint = seeded_checkpoint(args.work, args.model)
     bundle = args.work / "".join([args.model, "-bundle", *args.export_flags])
     record = Path(f"{bundle}.json")  # it keeps the export's figures for later runs
     results = json.loads(record.read_text()) if record.exists() else {}
-    if not (checkpoint / "model.safetensors").exists():
-        subprocess.run(
-            [sys.executable, "-c", _SEED, checkpoint, MODELS[args.model]], check=True
-        )
     if not bundle.exists():
         _, results["export"] = measured(
             *("-m", "examples.models.moshi", "export", "--model", checkpoint),
@@ -94,7 +97,10 @@ def main() -> None:
         f"{table}\n`info` says  {bundle_info(bundle)['memory_bytes'] / 1e6:.0f} MB\n",
         flush=True,
     )
-    for peer in ["bandwidth"] + ["pytorch", "rustymimi"] * (args.peer_frames > 0):
+    peers = ["pytorch"] if args.peer_frames else []
+    if peers and bundle_info(bundle)["task"] in ("translation", "dialogue"):
+        peers.append("rustymimi")
+    for peer in ["bandwidth", *peers]:
         output, cost = measured(
             "-m", "benchmarks.peers", peer, checkpoint, args.threads, args.peer_frames
         )
@@ -106,15 +112,13 @@ def main() -> None:
             ", ".join(f"{key} {value:.2f}" for key, value in results[peer].items()),
         )
 
-    if args.peer_frames:
-        p50 = {stage: times["p50"] for stage, times in ours["ms"].items()}
-        codec = min(
-            results[p]["encode"] + results[p]["decode"]
-            for p in ("pytorch", "rustymimi")
-        )
+    p50 = {stage: times["p50"] for stage, times in ours["ms"].items()}
+    if "pytorch" in peers:
         print(
             f"\nA frame: {results['pytorch']['total'] / p50['total']:.1f} times as fast as PyTorch"
         )
+    if "rustymimi" in peers:
+        codec = min(results[p]["encode"] + results[p]["decode"] for p in peers)
         print(
             f"Mimi: {codec / (p50['encode'] + p50['decode']):.1f} times as fast as the faster peer"
         )

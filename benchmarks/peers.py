@@ -11,6 +11,7 @@ python -m benchmarks.peers pytorch|rustymimi|bandwidth CHECKPOINT THREADS FRAMES
 import json
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from itertools import pairwise
@@ -51,18 +52,53 @@ def pytorch(checkpoint: Path, threads: int, frames: int) -> dict[str, float]:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     info = oracle.checkpoint_info(checkpoint)
+    if info.model_type == "tts":
+        return _pytorch_speech(info, frames)
     mimi, tokenizer = info.get_mimi(), info.get_text_tokenizer()
     generator = oracle.InferenceState(
         info, mimi, tokenizer, info.get_moshi(), 1, 1.0, "cpu", **info.lm_gen_config
     ).lm_gen
-    while generator.step(torch.zeros(1, 8, 1, dtype=torch.long)) is None:
+    while generator.step(torch.zeros(1, mimi.num_codebooks, 1).long()) is None:
         pass
     stages = {
         "encode": lambda pcm: mimi.encode(torch.from_numpy(pcm)),
         "model": generator.step,
-        "decode": lambda tokens: mimi.decode(tokens[:, 1:]),
     }
+    if info.model_type != "stt":
+        stages["decode"] = lambda tokens: mimi.decode(tokens[:, 1:])
     return _time(stages, frames)
+
+
+def _pytorch_speech(info: Any, frames: int) -> dict[str, float]:
+    """Every codebook, and no guidance. A model that needs a voice gets 10 s of one."""
+    from moshi.models.tts import TTSModel
+
+    from tests import seeded
+
+    tts = TTSModel.from_checkpoint_info(info, n_q=info.lm_config["n_q"])
+    lead = tts.delay_steps + max(tts.lm.delays)
+    tts.max_gen_length = lead + _WARMUP + frames
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "voice.safetensors"
+        voices = []
+        if tts.multi_speaker:
+            voices.append(seeded.write_voice(path, info.raw_config, 0, frames=125))
+        conditions = tts.make_condition_attributes(voices, 2.0 if voices else None)
+    marks = []
+
+    def decode(frame: Any) -> None:
+        if frame[:, 1:].min() >= 0:
+            tts.mimi.decode(frame[:, 1:])
+            marks.append(time.perf_counter())
+
+    script = tts.prepare_script([tts.max_gen_length * "word "], 1)
+    with tts.mimi.streaming(1):
+        start = time.perf_counter()
+        tts.generate([script], [conditions], on_frame=decode)
+    return {
+        "total": 1000 * float(np.median(np.diff(marks[_WARMUP:]))),
+        "first_audio": 1000 * (marks[0] - start),
+    }
 
 
 def rustymimi(checkpoint: Path, threads: int, frames: int) -> dict[str, float]:
