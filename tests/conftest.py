@@ -60,6 +60,12 @@ def moshi_bundle(moshi_checkpoint, work):
 
 
 @pytest.fixture(scope="session")
+def codec_bundle(work):
+    seeded.transformers_mimi().save_pretrained(work / "mimi")
+    return export(work / "mimi", work / "mimi-bundle", quantize="none")
+
+
+@pytest.fixture(scope="session")
 def family(work, hibiki_bundle):
     return Family(work / "family", hibiki_bundle)
 

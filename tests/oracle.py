@@ -104,7 +104,15 @@ def speak(folder, turns, voices, cfg_coef=2.0, codebooks=None):
     )
     prefixes, skipped = None, 0
     if voices and not tts.multi_speaker:
-        prefix = tts.get_prefix(voices[0])
+        with tts.mimi.streaming(1):
+            # Frame by frame, as the runner does; a whole clip differs past the window.
+            encode, tts.mimi.encode = (
+                tts.mimi.encode,
+                lambda pcm: torch.cat(
+                    [encode(frame) for frame in pcm.split(FRAME, -1)], -1
+                ),
+            )
+            prefix = tts.get_prefix(voices[0])
         unused = torch.full((tts.lm.n_q - tts.n_q, prefix.shape[1]), -1)
         prefixes, skipped, voices = [torch.cat([prefix, unused])], prefix.shape[1], []
     conditions = tts.make_condition_attributes(voices, cfg_coef if distilled else None)

@@ -82,6 +82,7 @@ SMALL_STT = {
     **published.STT_1B_VAD,
     **_SMALL,
     "context": 12,
+    "text_card": 900,
     "n_q": 3,
     "delays": 4 * [0],
     "stt_config": {"audio_delay_seconds": 0.5, "audio_silence_prefix_seconds": 1.0},
@@ -159,6 +160,40 @@ def write_mimi(path, config=None, old_names=True, seed=0):
     return path
 
 
+def transformers_mimi():
+    from transformers import MimiConfig, MimiModel
+
+    config = MimiConfig(
+        hidden_size=32,
+        upsample_groups=32,
+        num_filters=4,
+        upsampling_ratios=[32, 30],
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        head_dim=16,
+        intermediate_size=64,
+        codebook_size=64,
+        codebook_dim=16,
+        vector_quantization_hidden_dimension=16,
+        num_quantizers=4,
+    )
+    torch.manual_seed(0)
+    model = MimiModel(config).eval().requires_grad_(False)
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("embed_sum", ".scale")):
+            tensor.normal_(0, 0.3)
+        elif name.endswith(("cluster_usage", "norm.weight")):
+            tensor.uniform_(0.8, 1.2)
+        elif name.endswith("bias"):
+            tensor.normal_(0, 0.02)
+        elif tensor.ndim > 1:
+            tensor.normal_(0, tensor[0].numel() ** -0.5)
+    first = next(p for p in model.parameters() if p.shape[1:] == (1, 7))
+    first *= 8  # speech must outweigh the biases
+    return model
+
+
 def write_adapter(path, config, seed=1):
     """A LoRA fine-tune of every linear layer, which also replaces one table."""
     template = lm_template({**config, "lora": True, "lora_rank": 4})
@@ -219,6 +254,8 @@ def _fill(template, dtype, seed):
             value *= 8  # speech is quiet, and must outweigh the biases
         if name == "text_linear.weight" and len(value) < 1000:
             value[2] *= 3  # so that the text ends now and then, too early as well
+        if name.startswith("extra_heads."):
+            value *= 3  # so that a turn ends now and then
         state[name] = value.to(dtype)
     return state
 

@@ -11,12 +11,11 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from transformers import MimiConfig, MimiModel
 
-from examples.models.moshi import MoshiError, Session, export
+from examples.models.moshi import MoshiError, Session
 from examples.models.moshi.codes import decode_file, encode_file
 
-from . import oracle, speech
+from . import oracle, seeded, speech
 from .conftest import cli
 
 # Within the window, past which transformers and Kyutai's streaming code differ.
@@ -25,40 +24,12 @@ PCM = speech.seconds(4, seed=7)
 
 @pytest.fixture(scope="module")
 def theirs():
-    config = MimiConfig(
-        hidden_size=32,
-        upsample_groups=32,
-        num_filters=4,
-        upsampling_ratios=[32, 30],
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        num_key_value_heads=2,
-        head_dim=16,
-        intermediate_size=64,
-        codebook_size=64,
-        codebook_dim=16,
-        vector_quantization_hidden_dimension=16,
-        num_quantizers=4,
-    )
-    torch.manual_seed(0)
-    model = MimiModel(config).eval().requires_grad_(False)
-    for name, tensor in model.state_dict().items():
-        if name.endswith(("embed_sum", ".scale")):
-            tensor.normal_(0, 0.3)
-        elif name.endswith(("cluster_usage", "norm.weight")):
-            tensor.uniform_(0.8, 1.2)
-        elif name.endswith("bias"):
-            tensor.normal_(0, 0.02)
-        elif tensor.ndim > 1:
-            tensor.normal_(0, tensor[0].numel() ** -0.5)
-    model.encoder.layers[0].conv.weight *= 8  # speech must outweigh the biases
-    return model
+    return seeded.transformers_mimi()
 
 
 @pytest.fixture(scope="module")
-def bundle(theirs, work):
-    theirs.save_pretrained(work / "mimi")
-    return export(work / "mimi", work / "mimi-bundle", quantize="none")
+def bundle(codec_bundle):
+    return codec_bundle
 
 
 @pytest.fixture(scope="module")
@@ -87,9 +58,8 @@ def test_codes_and_audio_are_those_of_transformers(theirs, bundle, codes, count)
     assert oracle.snr(audio, ours.audio) > 80
 
 
-def test_control_rope_with_the_wrong_pairs_differs(theirs, bundle, codes):
-    other = MimiModel(theirs.config).eval().requires_grad_(False)
-    other.load_state_dict(theirs.state_dict())
+def test_control_rope_with_the_wrong_pairs_differs(bundle, codes):
+    other = seeded.transformers_mimi()
     attention = other.decoder_transformer.layers[0].self_attn
     for layer in (attention.q_proj, attention.k_proj):
         layer.weight.copy_(

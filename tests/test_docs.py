@@ -6,13 +6,18 @@
 """The docs' examples run, and their links lead somewhere."""
 
 import re
+import shlex
 import shutil
 import sys
+from unittest.mock import create_autospec
 
 import pytest
+import soundfile
 
+from examples.models.moshi import cli
 from examples.models.moshi.source import EMBEDDED
 
+from . import seeded
 from .conftest import ROOT, call
 
 PAGES = [
@@ -22,19 +27,79 @@ PAGES = [
 ]
 
 
-def test_python_examples_translate_the_clip(demo_bundles, tmp_path):
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    """The arguments of each `executorch-moshi` line in the page's examples."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in lines
+        if line.startswith("executorch-moshi ")
+    ]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, with the recordings that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("french.wav", "french.mp3", "question.wav", "voice.wav"):
+        shutil.copy(EMBEDDED / "clip.wav", name)
+    return tmp_path
+
+
+def test_python_examples_run(demo_bundles, family, folder):
     """All but the first, which is the export that `demo_bundles` has done."""
-    examples = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
-    )
-    shutil.copytree(demo_bundles["int4"], tmp_path / "bundle")
-    shutil.copy(EMBEDDED / "clip.wav", tmp_path / "french.wav")
-    assert len(examples) == 3
-    for example in examples[1:]:
-        script = f"import os, sys; os.chdir({str(tmp_path)!r})\n{example}assert 'torch' not in sys.modules"
+    (folder / "bundle").symlink_to(demo_bundles["int4"])
+    (folder / "tts").symlink_to(family.tts.bundle)
+    printed = 2 * [(EMBEDDED / "clip.txt").read_text().strip()] + [
+        "Hello there, world."
+    ]
+    examples = blocks(ROOT / "docs/python.md", "python")[1:]
+    for example, expected in zip(examples, printed, strict=True):
+        script = f"import os, sys; os.chdir({str(folder)!r})\n{example}assert 'torch' not in sys.modules"
         result = call(sys.executable, "-c", script)
         assert result.returncode == 0, result.stderr
-        assert (EMBEDDED / "clip.txt").read_text().strip() in result.stdout.decode()
+        assert expected in result.stdout.decode()
+
+
+def test_the_commands_run_on_small_models(
+    family, hibiki_bundle, hibiki_checkpoint, codec_bundle, folder, monkeypatch
+):
+    """Each `export` is parsed, and answered with a bundle that this run has made."""
+    tuned = family.hibiki_2b
+    bundles = {
+        "hibiki": hibiki_bundle,
+        "guided": tuned.bundle,
+        "tuned": tuned.bundle,
+        "persona": family.personaplex.bundle,
+        "stt": family.stt.bundle,
+        "tts": family.tts.bundle,
+        "duo": family.tts_voices.bundle,
+        "mimi": codec_bundle,
+    }
+    for name, bundle in bundles.items():
+        (folder / name).symlink_to(bundle)
+    (folder / "kyutai").mkdir()  # a folder of that name goes before the hub
+    (folder / "kyutai/hibiki-1b-pytorch-bf16").symlink_to(hibiki_checkpoint)
+    (folder / "kyutai/hibiki-2b-pytorch-bf16").symlink_to(tuned.checkpoint)
+    shutil.copy(tuned.adapter, "lora.safetensors")
+    for seed, name in enumerate(("ann", "bob")):
+        seeded.write_voice(f"{name}.safetensors", family.tts_voices.config, seed)
+    monkeypatch.setattr(cli, "export", create_autospec(cli.export))
+    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+
+    everything = [command for page in PAGES for command in commands(page)]
+    assert len(everything) > 20
+    for command in everything:
+        if command[0] == "export" or (command[1] in bundles and "--mic" not in command):
+            assert cli.main(command) == 0, command
+        else:  # it needs a device, or another back end
+            cli._parser().parse_args(command)
+    for name in ("english.wav", "answer.wav", "hello.wav", "duo.wav", "again.wav"):
+        assert soundfile.info(name).duration > 0.5
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -10,7 +10,8 @@ import json
 import numpy as np
 import pytest
 
-from examples.models.moshi import MoshiError, Session, bundle_info
+from examples.models.moshi import MoshiError, Session
+from examples.models.moshi.bundle import read_manifest
 from examples.models.moshi.verify import verify
 
 from . import oracle
@@ -57,7 +58,7 @@ def test_word_times_are_those_of_the_input(family, reference, record):
 
 
 def test_the_bundle_has_no_depth_transformer_and_no_decoder(family):
-    programs = bundle_info(family.stt.bundle)["programs"]
+    programs = read_manifest(family.stt.bundle)["programs"]
     assert [p["component"] for p in programs] == ["encoder", "embedding", "temporal"]
 
 

@@ -13,7 +13,8 @@ import soundfile
 import torch
 from safetensors.torch import save_file
 
-from examples.models.moshi import MoshiError, Output, Session, bundle_info
+from examples.models.moshi import MoshiError, Output, Session
+from examples.models.moshi.bundle import read_manifest
 from examples.models.moshi.verify import verify
 
 from . import oracle, seeded, speech
@@ -170,7 +171,7 @@ def test_run_speaks_stdin_with_a_voice_named_after_its_recording(
 
 def test_steps_that_share_weights_store_them_once(family):
     programs = [
-        p["component"] for p in bundle_info(family.tts_voices.bundle)["programs"]
+        p["component"] for p in read_manifest(family.tts_voices.bundle)["programs"]
     ]
     assert [programs.count(c) for c in ("depth", "depth_set", "depth_head")] == [
         1,
@@ -189,7 +190,7 @@ def test_verify_passes(family, voices):
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
-        ({"other": torch.zeros(1, 24, 5)}, "speaker_wavs"),
+        ({"other": torch.zeros(1, 24, 5)}, "not a voice embedding"),
         ({"speaker_wavs": torch.zeros(1, 25, 5)}, "24"),
         ({"speaker_wavs": torch.zeros(1, 24, 151)}, "150"),
         ({"speaker_wavs": torch.full((1, 24, 5), torch.nan)}, "NaN"),
