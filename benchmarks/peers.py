@@ -106,7 +106,7 @@ def rustymimi(checkpoint: Path, threads: int, frames: int) -> dict[str, float]:
     import rustymimi
 
     (weights,) = checkpoint.glob("tokenizer-*.safetensors")
-    codec = rustymimi.Tokenizer(str(weights), num_codebooks=8)  # type: ignore[attr-defined]
+    codec = rustymimi.Tokenizer(str(weights), num_codebooks=8)
     return _time({"encode": codec.encode_step, "decode": codec.decode_step}, frames)
 
 

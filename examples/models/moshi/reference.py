@@ -189,7 +189,8 @@ def _speak(
 def _load_mimi(codec: Codec) -> Any:
     from moshi.models import loaders
 
-    sizes, config = codec.mimi_config, copy.deepcopy(loaders._mimi_config)
+    sizes = codec.mimi_config
+    config: dict[str, Any] = copy.deepcopy(loaders._mimi_config)
     layers, dim = sizes.transformer, sizes.dim
     config.update(
         sample_rate=sizes.sample_rate, frame_rate=sizes.sample_rate / sizes.frame_size
