@@ -10,7 +10,6 @@ frame. Both are little-endian.
 """
 
 import struct
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,8 +19,9 @@ import numpy as np
 
 from .audio import create_wav, open_audio
 from .errors import MoshiError
-from .files import check_distinct, whole_file
+from .files import check_distinct, input_name, open_input, whole_file
 from .info import bundle_info
+from .progress import with_progress
 from .results import Samples
 from .session import Session
 
@@ -50,9 +50,10 @@ def encode_file(
     if info["card"] > 2**15:
         raise MoshiError(f"{bundle} has codes too large for a .mimi file")
     with (
-        open_audio(input_path, info["sample_rate"]) as blocks,
+        open_audio(input_path, info["sample_rate"]) as audio,
         whole_file(output_path) as file,
         Session(bundle, threads=threads) as session,
+        with_progress(audio) as blocks,
     ):
         file.write(_HEADER.pack(_MAGIC, count))
         for frame in _frames(blocks, session.frame_size):
@@ -67,16 +68,9 @@ def decode_file(
 ) -> None:
     check_distinct({"--input": input_path, "--output": output_path})
     info = bundle_info(bundle)
-    name = "stdin" if input_path == "-" else str(input_path)
+    name = input_name(input_path)
     with ExitStack() as stack:
-        try:
-            file = (
-                sys.stdin.buffer
-                if input_path == "-"
-                else stack.enter_context(open(input_path, "rb"))
-            )
-        except OSError as error:
-            raise MoshiError(f"cannot read {name}: {error.strerror}") from error
+        file = stack.enter_context(open_input(input_path))
         count, most = _read_header(file, name), info["output_codebooks"]
         if count > most or (
             count < most and info["task"] not in ("codec", "synthesis")

@@ -17,7 +17,8 @@ from . import subtitles
 from .audio import create_wav, open_audio
 from .bundle import read_manifest
 from .errors import MoshiError
-from .files import check_distinct, whole_file
+from .files import check_distinct, explained, stdin_lines, whole_file
+from .progress import with_progress
 from .results import Output, Stats
 from .session import Session
 
@@ -58,7 +59,7 @@ def run_file(
 
     with ExitStack() as stack:
         # Files first, so that a wrong path does not wait for the model to load.
-        blocks = (
+        audio = (
             stack.enter_context(open_audio(input_path, sample_rate))
             if input_path
             else None
@@ -78,13 +79,14 @@ def run_file(
             session.set_voice(*voices)
         if prompt is not None:
             session.set_prompt(prompt)
+        blocks = stack.enter_context(with_progress(audio)) if audio else None
 
         parts = []
         stream = session.stream(blocks or _pieces(session, turns))
         for output in _printed(stream, vad, sys.stderr if to_stdout else sys.stdout):
             if write:
                 write(output.audio)
-            if files:
+            if json_path or (files and output.words):
                 parts.append(replace(output, audio=Output().audio))
         stats, whole = session.stats(), Output.join(parts)
         for flag, file in files.items():
@@ -130,7 +132,7 @@ def _pieces(session: Session, turns: Sequence[str]) -> Iterator[str]:
         if index:
             session.next_speaker()
         if turn == "-":
-            yield from (line.decode(errors="replace") for line in sys.stdin.buffer)
+            yield from stdin_lines()
         else:
             yield turn
 
@@ -141,7 +143,8 @@ def _printed(outputs: Iterable[Output], vad: bool, file: TextIO) -> Iterator[Out
         in_turn |= bool(output.text)
         ended = vad and in_turn and any(p > _END_OF_TURN for p in output.end_of_turn)
         in_turn &= not ended
-        print(output.text, end="\n" * ended, flush=True, file=file)
+        with explained("write stdout"):
+            print(output.text, end="\n" * ended, flush=True, file=file)
         yield output
     print(file=file)
 

@@ -39,7 +39,10 @@ class AudioReader {
 
   void read_header();
   void read_format(uint32_t size);
+  void expect_tags();
+  size_t fill(size_t count);
   void take(uint8_t* bytes, uint64_t count);
+  uint64_t number(const uint8_t* bytes, uint32_t count) const;
   float decode(const uint8_t* bytes) const;
   [[noreturn]] void refuse(const std::string& problem) const;
 
@@ -50,6 +53,8 @@ class AudioReader {
   uint32_t channels_ = 1;
   uint32_t sample_bytes_ = 0;
   bool is_float_ = false;
+  bool big_endian_ = false;
+  uint64_t position_ = 0;
   uint64_t bytes_left_ = kUnknown;
   bool truncated_ = false;
   std::vector<uint8_t> block_;
