@@ -9,15 +9,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from .errors import MoshiError
-from .fields import read_json
+from .fields import is_file_name, read_json
+from .files import explained
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_LOCK, _OLD = "lock", "old"
 
 
 def read_manifest(bundle: str | Path) -> dict[str, Any]:
@@ -36,7 +40,24 @@ def read_manifest(bundle: str | Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}; upgrade executorch-moshi"
         )
+    for key, name in _file_names(manifest):
+        if not is_file_name(name):
+            raise MoshiError(
+                f'{path}: "{key}" must name a file in the bundle; export the bundle again'
+            )
     return manifest
+
+
+def _file_names(manifest: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for program in manifest["programs"]:
+        yield "file", program.get("file") if isinstance(program, dict) else None
+    files, voice = manifest.get("files", []), manifest.get("voice")
+    for name in files if isinstance(files, list) else [None]:
+        yield "files", name
+    for key in manifest.keys() & {"tokenizer", "vocabulary"}:
+        yield key, manifest[key]
+    if "voice" in manifest:
+        yield "suffix", voice.get("suffix") if isinstance(voice, dict) else None
 
 
 @contextmanager
@@ -45,24 +66,54 @@ def staged_bundle(output_dir: str | Path) -> Iterator[Path]:
 
     A bundle already there is replaced, and files that were added to it are kept.
     """
-    target = Path(output_dir).resolve()
-    try:
+    target = Path(os.path.realpath(output_dir))
+    with explained(f"write {output_dir}"):
         _bundle_files(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(
-            prefix=f".{target.name}.", dir=target.parent
-        ) as work:
-            staged = Path(work) / "new"
+        with _workspace(target) as work:
+            # A new name each time: a killed export's workers may still be writing.
+            staged = Path(tempfile.mkdtemp(dir=work)) / "new"
             staged.mkdir()
             yield staged
             for path in staged.iterdir():
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
-            _swap(staged, target, Path(work) / "old")
-    except OSError as error:
+            _swap(staged, target, work / _OLD)
+
+
+@contextmanager
+def _workspace(target: Path) -> Iterator[Path]:
+    """A folder beside `target` that one export at a time holds."""
+    work = target.with_name(f".{target.name}.partial")
+    work.mkdir(parents=True, exist_ok=True)
+    if work.is_symlink():
+        raise MoshiError(f"{work} is in the export's way; remove it")
+    lock = FileLock(work / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
         raise MoshiError(
-            f"cannot write {output_dir}: {error.strerror or error}"
-        ) from error
+            f"another export is writing {target}; wait for it, or name another folder"
+        ) from None
+    try:
+        _tidy(work, target)  # after an export that was killed
+        yield work
+    finally:
+        try:
+            _tidy(work, target)
+            with suppress(OSError):  # the next export may have come already
+                (work / _LOCK).unlink()
+                work.rmdir()
+        finally:
+            lock.release()
+
+
+def _tidy(work: Path, target: Path) -> None:
+    """Puts back a bundle that was moved aside but not replaced, and removes the rest."""
+    if (work / _OLD).exists() and not (target.exists() and any(target.iterdir())):
+        (work / _OLD).rename(target)
+    for path in work.iterdir():
+        if path.name != _LOCK:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _bundle_files(target: Path) -> list[str]:
@@ -77,9 +128,10 @@ def _bundle_files(target: Path) -> list[str]:
         return []
     try:
         return [MANIFEST, *read_manifest(target)["files"]]
-    except (MoshiError, KeyError, TypeError) as error:
+    except (MoshiError, KeyError) as error:
         raise MoshiError(
-            f"--output-dir {target} holds other files; name a new or empty folder"
+            f"--output-dir {target} holds other files, and no manifest that lists "
+            "them; name a new or empty folder"
         ) from error
 
 
@@ -98,12 +150,8 @@ def _swap(staged: Path, target: Path, old: Path) -> None:
                 shutil.copytree(path, kept, symlinks=True, copy_function=_link_or_copy)
             else:
                 _link_or_copy(path, kept)
-    try:
-        target.rename(old)
-        staged.rename(target)
-    finally:
-        if not target.exists():
-            old.rename(target)
+    target.rename(old)
+    staged.rename(target)
 
 
 def _link_or_copy(source: str | Path, destination: str | Path) -> None:

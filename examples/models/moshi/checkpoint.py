@@ -13,7 +13,8 @@ from sentencepiece import SentencePieceProcessor
 
 from .config import Config, MimiConfig
 from .errors import MoshiError
-from .fields import Fields, read_json
+from .fields import Fields, read_json, read_small_file
+from .limits import check_codec, check_language_model
 from .lm_config import MOSHI_7B, parse_config, with_preset
 from .lora import MergedTensors, find_adapter
 from .mimi_config import parse_mimi_config, parse_transformers_config
@@ -65,6 +66,7 @@ class Checkpoint(Codec):
 
     def _with_lm(self, **changes: Any) -> "Checkpoint":
         lm = replace(self.config.lm, **changes)
+        check_language_model(self.source, lm)
         return replace(self, config=replace(self.config, lm=lm))
 
 
@@ -86,6 +88,7 @@ def open_model(
     fields = Fields(values, str(path or "the preset"))
     if values.get("model_type") == "mimi":
         mimi = parse_transformers_config(fields)
+        check_codec(source, mimi)
         count = _codebooks(codebooks, mimi.n_q)
         tensors = TransformersMimi(source.require("model.safetensors"), mimi)
         return Codec(source, mimi, tensors, count, count)
@@ -104,6 +107,7 @@ def open_model(
     mimi = MimiConfig()
     if config.mimi_config_name:
         mimi = parse_mimi_config(Fields.read(source.require(config.mimi_config_name)))
+    check_codec(source, mimi)
     if codec_only:
         count = _codebooks(codebooks, mimi.n_q)
         return Codec(source, mimi, _open_mimi(source, config, mimi), count, count)
@@ -140,6 +144,7 @@ def _open_whole(
     lora: str | Path | None,
 ) -> Checkpoint:
     lm = config.lm
+    check_language_model(source, lm)
     inputs, outputs = lm.n_q - lm.output_codebooks, lm.output_codebooks
     if config.task == "synthesis":
         inputs = 0 if lm.voice else outputs  # only a voice recording is encoded
@@ -189,9 +194,11 @@ def _open_whole(
 def _open_tokenizer(path: Path, text_card: int) -> SentencePieceProcessor:
     tokenizer = SentencePieceProcessor()
     try:
-        tokenizer.LoadFromSerializedProto(path.read_bytes())
+        tokenizer.LoadFromSerializedProto(read_small_file(path))
     except (RuntimeError, ValueError) as error:
-        raise MoshiError(f"{path} is not a SentencePiece model") from error
+        raise MoshiError(
+            f"{path} is not a SentencePiece model, or is cut short; download it again"
+        ) from error
     if tokenizer.vocab_size() < text_card:
         raise MoshiError(
             f"{path} has {tokenizer.vocab_size()} pieces, but text_card is {text_card}"

@@ -6,6 +6,7 @@
 """The command line. Each verb imports what it needs, so that `run` starts at once."""
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from typing import Any, NoReturn
 
 from .errors import MoshiError
 from .export_moshi import BACKENDS, export
-from .files import whole_file
+from .files import explained, whole_file
 from .presets import CACHE_TYPES, EMBEDDING_SCHEMES, LINEAR_SCHEMES, PRESETS
 
 _SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # As an exception, so that unfinished outputs are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     options = vars(_parser().parse_args(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # like the runner's, in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         return options.pop("verb")(**options) or 0
     except MoshiError as error:
@@ -36,13 +39,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         _say("error: out of memory")
     except BrokenPipeError:
-        # The reader has gone; Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # the reader has had enough
     except OSError as error:
         _say(f"error: {error}")
     except KeyboardInterrupt:
         _say("error: interrupted")
         return 130
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would complain again as it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 1
 
 
@@ -118,7 +124,8 @@ def _reporter(json_path: str | None) -> Iterator[Callable[[str, dict[str, Any]],
 
         def report(table: str, result: dict[str, Any]) -> None:
             if json_path != "-":
-                print(table, flush=True)
+                with explained("write stdout"):
+                    print(table, flush=True)
             if file:
                 file.write(json.dumps(result, indent=1).encode() + b"\n")
 

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .errors import MoshiError
+from .files import explained
 
 REQUIRED: Any = object()
+MAX_FILE_BYTES = 16 << 20  # the runner's limit too
+MAX_LIST = 65  # a delay for the text, and for each of 64 codebooks
 
 
 class Fields:
@@ -33,7 +36,8 @@ class Fields:
         return list(self._values)
 
     def fail(self, key: str, problem: str) -> NoReturn:
-        raise MoshiError(f"{self._file}: {self._prefix}{key} {problem}")
+        name = key if key.isprintable() else _shown(key)
+        raise MoshiError(f"{self._file}: {self._prefix}{name} {problem}")
 
     def take(self, key: str, default: Any = REQUIRED) -> Any:
         value = self._values.pop(key, default)
@@ -67,6 +71,8 @@ class Fields:
             type(item) is int and low <= item <= high for item in value
         ):
             self._refuse(key, value, f"a list of whole numbers from {low} to {high}")
+        if len(value) > MAX_LIST:
+            self.fail(key, f"has {len(value)} entries; the limit is {MAX_LIST}")
         return tuple(value)
 
     def number(
@@ -79,21 +85,19 @@ class Fields:
 
     def choice(self, key: str, allowed: Sequence[Any], default: Any = REQUIRED) -> Any:
         """A setting of which only the `allowed` values are implemented."""
+        given = key in self._values
         value = self.take(key, default)
         if value not in allowed:
             options = " or ".join(json.dumps(option) for option in allowed)
-            self.fail(key, f"= {json.dumps(value)} is not implemented, only {options}")
+            start = "=" if given else "is missing, and its default of"
+            self.fail(
+                key, f"{start} {_shown(value)} is not implemented, only {options}"
+            )
         return value
 
     def file_name(self, key: str) -> str | None:
         value = self.take(key, None)
-        if value is None:
-            return None
-        if (
-            not isinstance(value, str)
-            or value in ("", "..")
-            or Path(value).name != value
-        ):
+        if value is not None and not is_file_name(value):
             self._refuse(key, value, "the name of a file in the same folder")
         return value
 
@@ -111,14 +115,51 @@ class Fields:
         return default if value is None and default is not REQUIRED else value
 
     def _refuse(self, key: str, value: Any, wanted: str) -> NoReturn:
-        self.fail(key, f"must be {wanted}, not {json.dumps(value)}")
+        self.fail(key, f"must be {wanted}, not {_shown(value)}")
+
+
+def _shown(value: Any) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 80 else f"{text[:80]}..."
+
+
+def is_file_name(value: Any) -> bool:
+    """Whether it names a file in the same folder, on any system."""
+    return (
+        isinstance(value, str)
+        and value not in ("", ".", "..")
+        and value.isprintable()
+        and not {"/", "\\"} & set(value)
+    )
+
+
+def read_small_file(path: Path) -> bytes:
+    with explained(f"read {path}"), path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise MoshiError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
+    return data
 
 
 def read_json(path: Path) -> Any:
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in values and values[key] != value:
+                raise MoshiError(f"{path} gives {_shown(key)} two different values")
+            values[key] = value
+        return values
+
     try:
         # From bytes, so that json finds the encoding and skips a BOM.
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise MoshiError(f"cannot read {path}: {error.strerror}") from error
+        return json.loads(read_small_file(path), object_pairs_hook=once_each)
+    except UnicodeError as error:
+        raise MoshiError(
+            f"{path} is not valid JSON: it is neither UTF-8 nor UTF-16; save it as UTF-8"
+        ) from error
     except (ValueError, RecursionError) as error:
-        raise MoshiError(f"{path} is not valid JSON: {error}") from error
+        curly = isinstance(error, json.JSONDecodeError) and error.doc.startswith(
+            tuple("“”„‘’«"), error.pos
+        )
+        cure = "; replace the curly quotes with straight ones" * curly
+        raise MoshiError(f"{path} is not valid JSON: {error}{cure}") from error

@@ -21,7 +21,7 @@ from .config import (
     VoiceConfig,
     read_heads,
 )
-from .fields import Fields
+from .fields import Fields, is_file_name
 
 _NORM_EPS = {"rms_norm_f32": 1e-8, "rms_norm": 1e-5}
 _MAX_SECONDS = 60
@@ -110,6 +110,8 @@ def parse_config(fields: Fields) -> Config:
         lookahead=lookahead,
         signature=f"{identity.take('sig', '')}@{identity.take('epoch', '')}",
     )
+    if not is_file_name(config.signature):
+        fields.fail("model_id", "must be fit to be part of a file's name")
     if config.lm.second_stream != (lookahead > 0):
         fields.fail("demux_second_stream", "goes with tts_config.second_stream_ahead")
     fields.done()

@@ -5,25 +5,29 @@
 
 """Builds the C++ runner on first use, against the installed executorch wheel."""
 
+import errno
 import hashlib
 import importlib.metadata
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from .errors import MoshiError
 
 SOURCE = Path(__file__).parent / "runner"
 _LIBRARY = "libmoshi.dylib" if sys.platform == "darwin" else "libmoshi.so"
 _PROGRAM = "moshi_runner"
+_WORK = "moshi-partial-build-"
 
 
 def library_path() -> Path:
@@ -51,19 +55,34 @@ def build_project(source: Path, folder: Path, options: Sequence[str] = ()) -> No
         *options,
     ]
     for command in (configure, [program, "--build", str(folder)]):
-        result = subprocess.run(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        if result.returncode:
+        status, output = _run(command)
+        if status:
+            if os.strerror(errno.ENOSPC).encode() in output:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             log = folder.with_name(f"{folder.name}.log")
-            log.write_text(result.stdout)
+            log.write_bytes(output)
             raise MoshiError(
                 f"the runner did not build; the compiler's output is in {log}"
             )
+
+
+def _run(command: Sequence[str]) -> tuple[int, bytes]:
+    """If we are interrupted, the compilers end before their folder is removed."""
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        try:
+            output, _ = process.communicate()
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+                process.communicate()
+            raise
+    return process.returncode, output
 
 
 @cache
@@ -71,13 +90,10 @@ def _built() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     root = Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
     folder = root.resolve() / f"runner-{_fingerprint()}"
-    if folder.is_dir():
-        return folder
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / "build.lock"):
-            if not folder.is_dir():
-                _build(folder)
+        if not _is_whole(folder):
+            root.mkdir(parents=True, exist_ok=True)
+            _build_once(folder)
     except OSError as error:
         raise MoshiError(
             f"cannot build the runner in {root}: {error.strerror}; "
@@ -86,9 +102,32 @@ def _built() -> Path:
     return folder
 
 
+def _is_whole(folder: Path) -> bool:
+    """A cache cleaner may take one file, and a power cut may leave one empty."""
+    files = (folder / _LIBRARY, folder / _PROGRAM)
+    return all(path.is_file() and path.stat().st_size for path in files)
+
+
+def _build_once(folder: Path) -> None:
+    lock = FileLock(folder.with_name("build.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        print("Waiting for another build of the runner ...", file=sys.stderr)
+        lock.acquire()
+    try:
+        if not _is_whole(folder):
+            # With the lock held, a work folder is what a killed build left.
+            for path in (folder, *folder.parent.glob(f"{_WORK}*")):
+                shutil.rmtree(path, ignore_errors=True)
+            _build(folder)
+    finally:
+        lock.release()
+
+
 def _build(folder: Path) -> None:
     print("Building the C++ runner, once ...", file=sys.stderr, flush=True)
-    with tempfile.TemporaryDirectory(prefix="build-", dir=folder.parent) as work:
+    with tempfile.TemporaryDirectory(prefix=_WORK, dir=folder.parent) as work:
         build_project(SOURCE, Path(work))
         staged = Path(work) / "staged"
         staged.mkdir()

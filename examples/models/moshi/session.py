@@ -7,6 +7,7 @@
 
 import ctypes
 import os
+import unicodedata
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -243,7 +244,8 @@ def _tokenizer(path: Path) -> Any:
         ) from error
 
     def encode(_: Any, text: bytes, tokens: Any, capacity: int) -> int:
-        ids = processor.encode(text.decode())
+        # macOS can give an accent as a character of its own, unlike the training text.
+        ids = processor.encode(unicodedata.normalize("NFC", text.decode()))
         for index, token in enumerate(ids[:capacity]):
             tokens[index] = token
         return len(ids)

@@ -5,11 +5,12 @@
 
 """Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
-import os
+import errno
 import re
 from pathlib import Path
 
 from .errors import MoshiError
+from .files import explained
 
 EMBEDDED = Path(__file__).parent / "embedded"
 
@@ -19,6 +20,8 @@ _OTHER_LAYOUT = re.compile(
     r"(kyutai/(?:moshik[oa]|hibiki-\w+))-(mlx|rs|candle|pytorch-q8).*"
 )
 _OTHER_STT_LAYOUT = re.compile(r"(kyutai/stt-[\w.]+-\w+)-(mlx|trfs)")
+_OTHER_WEIGHTS = (".bin", ".ckpt", ".gguf", ".pt", ".pth")
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 class Source:
@@ -53,8 +56,15 @@ class Source:
     def require(self, file: str) -> Path:
         path = self.find(file)
         if path is None:
-            raise MoshiError(f"{self} has no {file}")
+            raise MoshiError(f"{self} has no {file}{self._other_weights(file)}")
         return path
+
+    def _other_weights(self, file: str) -> str:
+        if self.folder and file.endswith(".safetensors"):
+            for path in sorted(self.folder.iterdir()):
+                if path.suffix in _OTHER_WEIGHTS:
+                    return f"; only safetensors files are loaded, so not {path.name}"
+        return ""
 
     def find(self, file: str, needed_offline: bool = True) -> Path | None:
         """The file's local path, downloaded if need be; None if there is no such file.
@@ -64,9 +74,15 @@ class Source:
         """
         if self.folder:
             path = self.folder / file
-            if path.is_file() and not os.access(path, os.R_OK):
-                raise MoshiError(f"cannot read {path}: permission denied")
-            return path if path.is_file() else None
+            with explained(f"read {path}"):
+                if not path.is_file():
+                    return None
+                with path.open("rb") as raw:
+                    if raw.read(64).startswith(b"version https://git-lfs"):
+                        raise MoshiError(
+                            f"{path} is a Git LFS pointer; run `git lfs pull`"
+                        )
+            return path
 
         import huggingface_hub as hub
         from huggingface_hub import errors
@@ -94,6 +110,11 @@ class Source:
                 "spelling, or run `hf auth login` if it is private"
             ) from error
         except Exception as error:  # the HTTP library differs between hub versions
+            if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+                raise MoshiError(
+                    f"cannot save {file} in {hub.constants.HF_HUB_CACHE}: "
+                    f"{error.strerror}; make room, or set HF_HOME to another folder"
+                ) from error
             raise MoshiError(self._unreachable(file, error)) from error
 
     def _unreachable(self, file: str, cause: BaseException | None) -> str:

@@ -17,6 +17,11 @@ from .errors import MoshiError
 from .shapes import Shapes
 
 _FLOATS = ("BF16", "F16", "F32", "F64")
+_OTHER_FORMATS = (
+    ((b"PK\3\4", b"\x80"), "a pickle, which can run code and is never loaded"),
+    ((b"GGUF",), "in the GGUF layout"),
+    ((b"<",), "a web page"),
+)
 _PROJECTION = re.compile(r"(.*\.(?:in|out)_proj)s\.\d+((?:\.lora_[AB])?\.weight)")
 _OLD_CODEBOOK_NAMES = {
     "_initialized": ["inited"],
@@ -86,11 +91,13 @@ def read_header(path: Path) -> dict[str, tuple[tuple[int, ...], str]]:
             return {k: (tuple(s.get_shape()), s.get_dtype()) for k, s in slices.items()}
     except SafetensorError as error:
         with path.open("rb") as raw:
-            pointer = raw.read(64).startswith(b"version https://git-lfs")
-        if pointer:
-            raise MoshiError(
-                f"{path} is a Git LFS pointer; run `git lfs pull`"
-            ) from error
+            start = raw.read(16)
+        for marks, kind in _OTHER_FORMATS:
+            # A safetensors header starts with a length, which can be any bytes.
+            if start.startswith(marks) and start[7:9] != b"\0{":
+                raise MoshiError(
+                    f"{path} is {kind}; give the model's .safetensors file"
+                ) from error
         raise MoshiError(
             f"{path} is not a whole safetensors file ({error}); download it again"
         ) from error

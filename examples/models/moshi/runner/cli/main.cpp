@@ -22,7 +22,9 @@ int main(int argc, char** argv) {
   action.sa_handler = [](int) { interrupted = 1; };
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  // So that a write fails instead, and unfinished outputs are removed.
   signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
 
   try {
     const Flags flags = parse_flags(argc, argv);

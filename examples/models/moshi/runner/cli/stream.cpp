@@ -8,6 +8,8 @@
 #include "cli/stream.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <iostream>
 #include <optional>
 #include <vector>
@@ -87,6 +89,12 @@ void report(const moshi_stats& stats, const Flags& flags) {
       stats.worst_frame_ms);
 }
 
+void flush(FILE* text) {
+  if (std::fflush(text) != 0) {
+    throw Failure(std::string("cannot write stdout: ") + std::strerror(errno));
+  }
+}
+
 /// Gives the session its next piece of input, or finishes.
 class Feeder {
  public:
@@ -111,6 +119,9 @@ class Feeder {
     }
     const std::string& turn = flags_.turns[next_];
     if (std::string word; turn == "-" && std::cin >> word) {
+      if (word.find('\0') != word.npos) {
+        throw Failure("the text on stdin is UTF-16; save it as UTF-8");
+      }
       return moshi_push_text(session, (word + " ").c_str());
     }
     checked(moshi_push_text(session, turn == "-" ? "" : turn.c_str()));
@@ -228,7 +239,7 @@ void run_stream(const Flags& flags) {
       std::fputs("\n", text);
       in_turn = false;
     }
-    std::fflush(text);
+    flush(text);
     if (writer) {
       writer->write(pcm.data(), output.samples);
     }
@@ -237,7 +248,7 @@ void run_stream(const Flags& flags) {
     }
   }
   std::fputs("\n", text);
-  std::fflush(text);
+  flush(text);
 
   moshi_stats stats;
   checked(moshi_get_stats(session, &stats));

@@ -13,12 +13,17 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <set>
 
 namespace moshi {
 namespace {
 
 constexpr int kMaxDepth = 32;
 constexpr size_t kMaxFileBytes = 16 << 20;
+// Each takes 100 bytes, or 50 times its text. A vocabulary has 2^20 at most.
+constexpr size_t kMaxValues = (1 << 20) + 1;
+// Keys are found by a search, which is slow for many.
+constexpr size_t kMaxKeys = 1024;
 
 void append_utf8(uint32_t code, std::string& out) {
   const int tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -34,6 +39,9 @@ class Parser {
   explicit Parser(std::string_view text) : rest_(text) {}
 
   bool document(Json& out) {
+    if (take("\xFF\xFE") || take("\xFE\xFF")) {
+      return refuse("is UTF-16, where UTF-8 is needed,");
+    }
     take("\xEF\xBB\xBF");
     return value(out, 0) && rest_.empty();
   }
@@ -42,7 +50,16 @@ class Parser {
     return rest_.size();
   }
 
+  const char* problem() const {
+    return problem_;
+  }
+
  private:
+  bool refuse(const char* problem) {
+    problem_ = problem;
+    return false;
+  }
+
   bool take(std::string_view word) {
     if (rest_.substr(0, word.size()) != word) {
       return false;
@@ -100,15 +117,29 @@ class Parser {
         if (!take("\"") || !string(out.keys.emplace_back())) {
           return false;
         }
+        if (out.keys.size() > kMaxKeys) {
+          return refuse("has more than 1024 keys in an object");
+        }
         skip_space();
         if (!take(":")) {
           return false;
         }
       }
-      if (depth == kMaxDepth || !value(out.items.emplace_back(), depth + 1)) {
+      if (depth == kMaxDepth) {
+        return refuse("is nested more than 32 deep");
+      }
+      if (++values_ == kMaxValues) {
+        return refuse("has more than 1048576 values");
+      }
+      if (!value(out.items.emplace_back(), depth + 1)) {
         return false;
       }
     } while (take(","));
+    // Other parsers take the last, so the file would mean two things.
+    if (std::set<std::string_view>(out.keys.begin(), out.keys.end()).size() <
+        out.keys.size()) {
+      return refuse("has a key twice in the object that ends");
+    }
     return take(close);
   }
 
@@ -184,6 +215,8 @@ class Parser {
   }
 
   std::string_view rest_;
+  size_t values_ = 0;
+  const char* problem_ = "is not valid JSON";
 };
 
 } // namespace
@@ -204,8 +237,9 @@ Result<Json> parse_json(std::string_view text, const std::string& name) {
   if (!parser.document(json)) {
     return fail(
         Error::InvalidProgram,
-        "%s is not valid JSON at byte %zu; export or copy the bundle again",
+        "%s %s at byte %zu; export or copy the bundle again",
         name.c_str(),
+        parser.problem(),
         text.size() - parser.left());
   }
   return json;

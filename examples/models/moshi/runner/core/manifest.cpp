@@ -99,7 +99,7 @@ class Reader {
     const std::string& name = object[key].string;
     check(
         !name.empty() && name[0] != '.' &&
-            name.find_first_of("/\\") == name.npos,
+            name.find_first_of("/\\\0", 0, 3) == name.npos,
         key);
     return name;
   }

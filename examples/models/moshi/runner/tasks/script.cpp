@@ -194,12 +194,18 @@ Error Script::parse(bool whole) {
 
 Error Script::add_plain_word(std::string word) {
   replace_all(word, "\xE2\x80\x99", "'");
+  replace_all(word, "\xEF\xBB\xBF", ""); // a byte order mark
   replace_all(word, "(", "");
   replace_all(word, ")", "");
   if (word.empty()) {
     return Error::Ok;
   }
-  word = valid_utf8(word);
+  if (const std::string mended = valid_utf8(word); mended != word) {
+    return fail(
+        Error::InvalidArgument,
+        "the text has another encoding at \"%s\"; save it as UTF-8",
+        mended.c_str());
+  }
   Result<std::vector<int32_t>> tokens = tokenizer_.encode(word);
   MOSHI_TRY(tokens.error());
   queue_word(word, std::move(*tokens));
