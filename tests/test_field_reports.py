@@ -12,23 +12,21 @@ import pytest
 import torch
 
 from examples.models.moshi import MoshiError, Session, export
+from examples.models.moshi.source import EMBEDDED
 
+from . import oracle
 from .conftest import call
-from .oracle import snr
 from .test_kernel import LEAST_SNR, Case, plain_attention
 
 
-@pytest.mark.parametrize("preset", ["int8", "int4"])
-def test_no_preset_changes_the_encoders_codes(demo_bundles, pcm, preset):
-    def round_trip(bundle):
-        with Session(bundle) as session:
-            frames = pcm[: 60 * session.frame_size].reshape(60, -1)
-            codes = [session.encode(frame) for frame in frames]
-            return codes, np.concatenate([session.decode(frame) for frame in codes])
-
-    exact, rough = round_trip(demo_bundles["none"]), round_trip(demo_bundles[preset])
-    assert rough[0] == exact[0]
-    assert snr(exact[1], rough[1]) < 80  # the control: the decoder is quantized
+def test_the_default_preset_keeps_every_code_of_the_float_encoder(demo_bundles, pcm):
+    speech = pcm[: 40 * oracle.FRAME]
+    reference = oracle.run(EMBEDDED, speech, 0).input_codes
+    noise = np.random.default_rng(0).normal(0, speech.std() / 100, len(speech))
+    with Session(demo_bundles["int4"], max_tail=0) as session:
+        assert session.run(speech).input_codes == reference
+        # The control: an error of about an 8-bit layer's size changes them.
+        assert session.run(speech + noise).input_codes != reference
 
 
 @pytest.mark.parametrize("cache", ["fp32", "int8"])
@@ -43,7 +41,8 @@ def test_attention_is_as_accurate_over_3000_keys(sanitized, cache):
             break
     assert result.returncode == 0, result.stderr
     ours = np.frombuffer(result.stdout, np.float32).reshape(len(qkv), -1)
-    assert snr(plain_attention(case, qkv)[3000:], ours[3000:]) > LEAST_SNR[cache]
+    full = plain_attention(case, qkv)[3000:]
+    assert oracle.snr(full, ours[3000:]) > LEAST_SNR[cache]
 
 
 @pytest.mark.parametrize(
