@@ -21,7 +21,7 @@ from .files import explained
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_LOCK, _OLD = "lock", "old"
+_LOCK, _OLD, _NEW = "lock", "old-bundle", "new-bundle-"
 
 
 def read_manifest(bundle: str | Path) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def staged_bundle(output_dir: str | Path) -> Iterator[Path]:
         _bundle_files(target)
         with _workspace(target) as work:
             # A new name each time: a killed export's workers may still be writing.
-            staged = Path(tempfile.mkdtemp(dir=work)) / "new"
+            staged = Path(tempfile.mkdtemp(prefix=_NEW, dir=work)) / "new"
             staged.mkdir()
             yield staged
             for path in staged.iterdir():
@@ -111,9 +111,8 @@ def _tidy(work: Path, target: Path) -> None:
     """Puts back a bundle that was moved aside but not replaced, and removes the rest."""
     if (work / _OLD).exists() and not (target.exists() and any(target.iterdir())):
         (work / _OLD).rename(target)
-    for path in work.iterdir():
-        if path.name != _LOCK:
-            shutil.rmtree(path, ignore_errors=True)
+    for path in (work / _OLD, *work.glob(f"{_NEW}*")):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _bundle_files(target: Path) -> list[str]:
