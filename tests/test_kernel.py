@@ -3,8 +3,12 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The attention kernel, under the sanitizers, against plain PyTorch attention."""
+"""The attention kernel, under the sanitizers, against plain PyTorch attention.
 
+tests/arm64.py runs the same tests under an emulator, with another `driver`.
+"""
+
+import platform
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -44,6 +48,13 @@ CASES = [
     Case(head_dim=6),
 ]
 LEAST_SNR = {"fp32": 100, "int8": 32}
+ARM = platform.machine() in ("aarch64", "arm64")
+
+
+@pytest.fixture(params=["scalar", "neon", "dotprod"] if ARM else ["scalar", "avx2"])
+def driver(request, sanitized):
+    """A command, whose last word is the instruction set."""
+    return [sanitized / "attention_driver", request.param]
 
 
 def inputs(case):
@@ -58,11 +69,10 @@ def inputs(case):
     return 1.5 * torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
-def kernel(sanitized, isa, cache, case, qkv):
-    driver = sanitized / "attention_driver"
-    result = call(driver, isa, cache, *astuple(case), stdin=qkv.numpy().tobytes())
+def kernel(driver, cache, case, qkv):
+    result = call(*driver, cache, *astuple(case), stdin=qkv.numpy().tobytes())
     if result.returncode == 77:
-        pytest.skip(f"this processor has no {isa}")
+        pytest.skip(f"this processor has no {driver[-1]}")
     assert result.returncode == 0, result.stderr
     return np.frombuffer(result.stdout, np.float32).reshape(len(qkv), -1)
 
@@ -93,40 +103,47 @@ def plain_attention(case, qkv):
 
 
 @pytest.mark.parametrize("cache", ["fp32", "int8"])
-@pytest.mark.parametrize(
-    ("isa", "case"),
-    [
-        (i, c)
-        for i in ("scalar", "avx2")
-        for c in CASES
-        if i == "scalar" or c.head_dim % 16 == 0
-    ],
-)
-def test_matches_plain_attention_over_three_wraps(sanitized, isa, cache, case):
+@pytest.mark.parametrize("case", CASES)
+def test_matches_plain_attention_over_three_wraps(driver, cache, case):
     qkv = inputs(case)
-    ours = kernel(sanitized, isa, cache, case, qkv)
+    ours = kernel(driver, cache, case, qkv)
     assert snr(plain_attention(case, qkv), ours) > LEAST_SNR[cache]
 
 
-def test_positions_keep_their_precision_after_a_year(sanitized):
+@pytest.mark.parametrize("head_dim", [80, 256])
+def test_integer_arithmetic_adds_little_to_the_int8_caches_own_error(driver, head_dim):
+    """An 8-bit query, or 8-bit weights, would pass the bar above and not this one."""
+    case = Case(head_dim=head_dim, window=70)
+    qkv = inputs(case)
+    in_float = kernel([*driver[:-1], "scalar"], "int8", case, qkv)
+    assert snr(in_float, kernel(driver, "int8", case, qkv)) > 75
+
+
+def test_the_largest_integer_sums_do_not_overflow(driver):
+    case = Case(head_dim=256, window=70, max_period=0)
+    qkv = inputs(case)[..., :1].sign().repeat(1, 1, 1, 1, 256)
+    assert snr(plain_attention(case, qkv), kernel(driver, "int8", case, qkv)) > 75
+
+
+def test_positions_keep_their_precision_after_a_year(driver):
     case = Case(first_step=400_000_000)
     qkv = inputs(case)
     filled = slice(case.window, None)  # until then, the ring holds the driver's junk
-    ours = kernel(sanitized, "scalar", "fp32", case, qkv)
+    ours = kernel(driver, "fp32", case, qkv)
     assert snr(plain_attention(case, qkv)[filled], ours[filled]) > 100
 
 
-def test_scores_far_apart_do_not_overflow(sanitized):
+def test_scores_far_apart_do_not_overflow(driver):
     case = Case(head_dim=16, window=300, max_period=0)
     qkv = 20 * inputs(case)
-    ours = kernel(sanitized, "avx2", "fp32", case, qkv)
+    ours = kernel(driver, "fp32", case, qkv)
     assert snr(plain_attention(case, qkv), ours) > 80
 
 
 @pytest.mark.parametrize(
     "wrong", [{"window": 8}, {"interleaved": 0}, {"max_period": 1e3}]
 )
-def test_control_a_different_attention_fails_the_loosest_bar(sanitized, wrong):
+def test_control_a_different_attention_fails_the_loosest_bar(driver, wrong):
     qkv = inputs(Case())
-    ours = kernel(sanitized, "scalar", "fp32", replace(Case(), **wrong), qkv)
+    ours = kernel(driver, "fp32", replace(Case(), **wrong), qkv)
     assert snr(plain_attention(Case(), qkv), ours) < LEAST_SNR["int8"]

@@ -6,6 +6,7 @@
  */
 
 // Runs ring_attention for test_kernel.py: each step's qkv in, its output out.
+// With no argument, it names the kernels that the runner would choose.
 
 #include <cstdio>
 #include <cstdlib>
@@ -16,14 +17,33 @@
 
 #include "kernels/ring_attention.h"
 
+namespace {
+
+const moshi::RowKernels* find_kernels(const std::string& name) {
+  for (const moshi::RowKernels* kernels :
+       {&moshi::scalar_kernels(),
+        moshi::avx2_kernels(),
+        moshi::neon_kernels(),
+        moshi::neon_dotprod_kernels()}) {
+    if (kernels != nullptr && kernels->name == name) {
+      return kernels;
+    }
+  }
+  return nullptr;
+}
+
+} // namespace
+
 int main(int argc, char** argv) {
+  if (argc == 1) {
+    std::puts(moshi::best_kernels(128).name);
+    return 0;
+  }
   if (argc != 12) {
     return 2;
   }
   executorch::runtime::runtime_init();
-  const std::string isa = argv[1];
-  const moshi::RowKernels* kernels =
-      isa == "avx2" ? moshi::avx2_kernels() : &moshi::scalar_kernels();
+  const moshi::RowKernels* kernels = find_kernels(argv[1]);
   if (kernels == nullptr) {
     return 77;
   }
@@ -40,6 +60,9 @@ int main(int argc, char** argv) {
   call.step = std::atoll(argv[11]);
   if (!moshi::is_supported(call)) {
     return 3;
+  }
+  if (call.head_dim % kernels->dim_multiple != 0) {
+    kernels = &moshi::best_kernels(call.head_dim);
   }
 
   // Exact sizes let ASan see a stray access, and junk shows an unfilled slot

@@ -12,6 +12,10 @@
 #include <mutex>
 #include <thread>
 
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
 #if __has_include(<executorch/extension/threadpool/threadpool.h>)
 #include <executorch/extension/threadpool/cpuinfo_utils.h>
 #include <executorch/extension/threadpool/threadpool.h>
@@ -38,13 +42,25 @@ std::mutex mutex;
 int holders = 0;
 int pool_size = 0;
 
+/// 0 where the cores are not known to differ, as on x86.
+uint32_t fast_cores() {
+#if defined(__APPLE__)
+  // ExecuTorch goes by a list of slow cores, which lacks some of Apple's.
+  int32_t count = 0;
+  size_t size = sizeof(count);
+  const char* const name = "hw.perflevel0.physicalcpu";
+  if (sysctlbyname(name, &count, &size, nullptr, 0) == 0 && count > 0) {
+    return static_cast<uint32_t>(count);
+  }
+#endif
+  return executorch::extension::cpuinfo::get_num_performant_cores();
+}
+
 int default_size() {
   // A frame waits on memory, which a few cores are enough to keep busy.
   constexpr uint32_t kEnough = 8;
   const uint32_t all = std::thread::hardware_concurrency();
-  // 0 where the cores are not known to differ, as on x86.
-  const uint32_t fast =
-      executorch::extension::cpuinfo::get_num_performant_cores();
+  const uint32_t fast = fast_cores();
   return static_cast<int>(
       std::clamp(fast > 0 ? std::min(fast, all) : all, 1u, kEnough));
 }

@@ -59,7 +59,8 @@ const RowKernels& scalar_kernels() {
 }
 
 const RowKernels& best_kernels(int dim) {
-  static const RowKernels* const fastest_first[] = {avx2_kernels()};
+  static const RowKernels* const fastest_first[] = {
+      avx2_kernels(), neon_dotprod_kernels(), neon_kernels()};
   for (const RowKernels* kernels : fastest_first) {
     if (kernels != nullptr && dim % kernels->dim_multiple == 0) {
       return *kernels;

@@ -55,8 +55,10 @@ constexpr float kMinExponent = -60.0f;
 
 const RowKernels& scalar_kernels();
 
-/// Null if this processor lacks the instructions.
+/// Each is null if this processor lacks the instructions.
 const RowKernels* avx2_kernels();
+const RowKernels* neon_kernels();
+const RowKernels* neon_dotprod_kernels();
 
 /// The fastest table that this processor can run on rows of `dim`.
 const RowKernels& best_kernels(int dim);
