@@ -78,7 +78,9 @@ rig_push(moshi_session* session, const float* pcm, size_t count) {
   return moshi_push(session, pcm, count);
 }
 
-extern "C" moshi_status rig_push_text(moshi_session* session, const char* text) {
+extern "C" moshi_status rig_push_text(
+    moshi_session* session,
+    const char* text) {
   worker = Worker::Busy;
   texts_fed = texts_fed + 1;
   const moshi_status status = moshi_push_text(session, text);

@@ -57,7 +57,8 @@ struct Result {
 };
 
 /// What moshi_pull gives after a reset, for audio or else for text.
-Result offline(moshi_session* session, const Audio& input, const char* text = 0);
+Result
+offline(moshi_session* session, const Audio& input, const char* text = 0);
 
 /// A live session, with a microphone thread and a loudspeaker thread.
 class Rig {

@@ -99,7 +99,8 @@ TEST(speech_waits_for_the_reader_and_for_more_text) {
   CHECK(rig.stats().dropped_output_frames == 0 && rig.stats().underruns == 0);
   CHECK(moshi_live_push_text(rig.live, "late") == MOSHI_ERROR_ARGUMENT);
   const Result live = rig.result();
-  CHECK(live == offline(session.get(), {}, "far more than fits in a second|yes"));
+  CHECK(
+      live == offline(session.get(), {}, "far more than fits in a second|yes"));
 }
 
 TEST(slow_speech_underruns) {

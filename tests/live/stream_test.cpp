@@ -54,7 +54,8 @@ TEST(the_output_equals_the_offline_runs) {
   CHECK(rig.stats().frames == totals.frames);
   CHECK(rig.stats().tail_capped == totals.tail_capped);
   // The control: one block less of input shows.
-  CHECK(!(live == offline(session.get(), {input.begin() + kBlock, input.end()})));
+  CHECK(
+      !(live == offline(session.get(), {input.begin() + kBlock, input.end()})));
 }
 
 TEST(a_slow_model_skips_input_and_its_lag_stays_bounded) {

@@ -1,0 +1,108 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""`run --mic`, on the stand-in for sounddevice in tests/live/fake."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from examples.models.moshi import Session, load_audio
+from examples.models.moshi.source import EMBEDDED
+
+from .conftest import ROOT, assert_clean_failure, cli
+
+TEXT = (EMBEDDED / "clip.txt").read_text().strip()
+
+
+@pytest.fixture(scope="module")
+def clip():
+    pcm = load_audio(EMBEDDED / "clip.wav")
+    return np.pad(pcm, (0, -len(pcm) % 1920))
+
+
+@pytest.fixture
+def bundle(demo_run, work):
+    assert demo_run.returncode == 0, demo_run.stderr
+    return work / "demo-int4"
+
+
+@pytest.fixture
+def mic(bundle, clip, tmp_path):
+    def run(*flags, hears=clip, **plan):
+        np.save(tmp_path / "hears.npy", hears)
+        plan |= {name: str(tmp_path / f"{name}.npy") for name in ("hears", "plays")}
+        env = os.environ | {
+            "PYTHONPATH": str(ROOT / "tests/live/fake"),
+            "FAKE_DEVICE": json.dumps(plan),
+        }
+        output = ("--output", tmp_path / "out.wav")
+        return cli("run", bundle, "--mic", *output, *flags, env=env, timeout=300)
+
+    return run
+
+
+def test_ctrl_c_lets_the_translation_finish(mic, bundle, clip, tmp_path):
+    result = mic("--json", tmp_path / "out.json")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.decode().strip() == TEXT and "dropped:" not in result.stderr
+    with Session(bundle) as session:
+        offline = session.run(clip)
+    played = np.load(tmp_path / "plays.npy")
+    assert np.array_equal(played[played != 0], offline.audio[offline.audio != 0])
+    recorded, _ = soundfile.read(tmp_path / "out.wav")
+    np.testing.assert_allclose(recorded, played.clip(-1, 1), atol=2**-14)
+    record = json.loads((tmp_path / "out.json").read_text())
+    assert record["words"] == offline.to_json()["words"] and "frames" not in record
+
+
+def test_a_device_with_one_rate_is_resampled(mic, clip, tmp_path):
+    hears = soxr.resample(np.pad(clip, (0, 1920)), 24000, 48000)
+    result = mic(hears=hears, only_rate=48000)
+    assert result.stdout.decode().strip() == TEXT, result.stderr
+    played = np.load(tmp_path / "plays.npy")
+    recorded = soxr.resample(soundfile.read(tmp_path / "out.wav")[0], 24000, 48000)
+    assert np.corrcoef(played, recorded[: len(played)])[0, 1] > 0.99
+
+
+def test_drops_and_a_dead_microphone_are_reported(mic):
+    result = mic("--max-tail", 0, hears=np.zeros(1920 * 2000, np.float32), rush=True)
+    assert result.returncode == 0, result.stderr
+    assert "[Input frames dropped: " in result.stderr and "; lag " in result.stderr
+    assert "The microphone is silent" in result.stderr
+
+
+@pytest.mark.parametrize("signals", [["SIGINT", "SIGINT"], ["SIGTERM"]])
+def test_stopping_at_once_keeps_the_files(mic, clip, tmp_path, signals):
+    """With a stalled loudspeaker, finishing would never end."""
+    result = mic(hears=clip[: 1920 * 3], then=signals, stalled=True)
+    assert result.returncode == 0, result.stderr
+    assert soundfile.info(tmp_path / "out.wav").samplerate == 24000
+
+
+def test_an_unplugged_microphone_is_an_error_that_loses_nothing(mic, tmp_path):
+    result = mic(then=["unplug"])
+    assert result.returncode == 1 and result.stdout.decode().strip() == TEXT
+    assert result.stderr.splitlines()[-1].startswith("error: the microphone stopped")
+    assert np.abs(soundfile.read(tmp_path / "out.wav")[0]).max() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("flags", "plan", "words"),
+    [
+        ([], {"no_portaudio": True}, ["PortAudio", "libportaudio2"]),
+        ([], {"missing": "input"}, ["no microphone", "--input"]),
+        ([], {"missing": "output"}, ["no loudspeaker"]),
+        ([], {"busy": True}, ["cannot open", "Device unavailable"]),
+        (["--input", EMBEDDED / "clip.wav"], {}, ["--mic", "--input"]),
+    ],
+)
+def test_a_missing_device_is_a_clear_error(mic, tmp_path, flags, plan, words):
+    assert_clean_failure(mic(*flags, **plan), *words)
+    assert not list(tmp_path.glob("out.wav*"))
