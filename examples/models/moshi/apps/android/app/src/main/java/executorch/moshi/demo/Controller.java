@@ -1,0 +1,383 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+package executorch.moshi.demo;
+
+import executorch.moshi.AudioDevice;
+import executorch.moshi.AudioPump;
+import executorch.moshi.Benchmark;
+import executorch.moshi.Live;
+import executorch.moshi.ModelBundle;
+import executorch.moshi.Session;
+import executorch.moshi.demo.Screen.Phase;
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.StandardCopyOption;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+
+/**
+ * All that the app does, with nothing of Android in it. Commands return at once and run in order on
+ * one thread, which owns every field. A command that does not suit the phase is ignored.
+ */
+final class Controller {
+  interface Platform {
+    File storage();
+
+    /** What apps/prepare.py wrote. */
+    ModelBundle.Source selfTest();
+
+    long availableMemory();
+
+    String deviceName();
+
+    AudioDevice openAudio(int sampleRate, boolean microphone, boolean loudspeaker)
+        throws IOException;
+  }
+
+  private interface Action {
+    void run() throws Exception;
+  }
+
+  private static final int BENCHMARK_FRAMES = 250;
+  private static final int TICK_MS = 50;
+
+  private final ScheduledExecutorService thread = Executors.newSingleThreadScheduledExecutor();
+  private final Platform platform;
+  private final Screen screen = new Screen();
+  private final Transcript transcript = new Transcript();
+  private volatile Consumer<Screen> listener = ignored -> {};
+
+  private ModelBundle bundle;
+  private Session session;
+  private Live live;
+  private AudioPump pump;
+  private Benchmark benchmark;
+  private boolean finished;
+  private boolean hasPrompt;
+
+  /** Runs the self-test, and then takes the imported bundle if there is one. */
+  Controller(Platform platform) {
+    this.platform = platform;
+    post(
+        () -> {
+          busy("Running the self-test…");
+          File folder = new File(platform.storage(), "self-test");
+          String result = ModelBundle.selfTest(platform.selfTest(), folder);
+          select(new ModelBundle(folder));
+          ready(result);
+        });
+    post(
+        () -> {
+          if (imported().exists()) {
+            select(new ModelBundle(imported()));
+          }
+        });
+  }
+
+  /** The listener is called on the controller's thread: soon, and after each change. */
+  void listen(Consumer<Screen> next) {
+    listener = next;
+    post(() -> {});
+  }
+
+  void importBundle(ModelBundle.Source source) {
+    post(
+        () -> {
+          if (screen.phase == Phase.READY) {
+            busy("Copying the bundle…");
+            select(ModelBundle.install(source, imported()));
+            ready("Imported.");
+          }
+        });
+  }
+
+  /** Keeps the voice with the bundle, if the model accepts it. */
+  void importVoice(Callable<InputStream> source) {
+    post(
+        () -> {
+          if (!screen.canLoad()) {
+            return;
+          }
+          load();
+          File staged = new File(bundle.folder, "voice.importing");
+          try (InputStream in = source.call()) {
+            Files.copy(in, staged.toPath(), StandardCopyOption.REPLACE_EXISTING);
+            session.setVoiceFiles(staged);
+            Files.move(staged.toPath(), voice().toPath(), StandardCopyOption.ATOMIC_MOVE);
+          } finally {
+            Files.deleteIfExists(staged.toPath());
+          }
+          ready("The voice is set.");
+        });
+  }
+
+  /** Starts or resumes. {@code text} is what to speak, or a dialogue's role. */
+  void start(String text) {
+    post(
+        () -> {
+          if (screen.canLoad()) {
+            if (screen.speaksText && text.trim().isEmpty()) {
+              ready("Type something to speak.");
+              return;
+            }
+            openStream(text);
+          }
+          if (screen.phase == Phase.PAUSED) {
+            openAudio();
+          }
+        });
+  }
+
+  /** Ends the input, so that a translation can finish its sentence. A second call cuts it off. */
+  void stop() {
+    post(
+        () -> {
+          if (screen.phase == Phase.RUNNING && !finished) {
+            finishInput();
+            screen.message = "Finishing…";
+          } else if (screen.canStop()) {
+            ready("Stopped.");
+          }
+        });
+  }
+
+  /** Lets go of the microphone until the next {@link #start}. It ends a benchmark. */
+  void interrupt(String reason) {
+    post(
+        () -> {
+          if (screen.phase == Phase.RUNNING) {
+            pause(reason);
+          } else if (screen.phase == Phase.BENCHMARK) {
+            ready("Stopped: " + reason);
+          }
+        });
+  }
+
+  /** Moves to the device that the platform now prefers, and keeps the stream. */
+  void routeChanged() {
+    post(
+        () -> {
+          if (screen.phase == Phase.RUNNING) {
+            pause("the audio route changed.");
+            openAudio();
+          }
+        });
+  }
+
+  void benchmark() {
+    post(
+        () -> {
+          if (screen.canLoad()) {
+            loadWithVoice();
+            benchmark = session.startBenchmark(BENCHMARK_FRAMES);
+            screen.phase = Phase.BENCHMARK;
+            stepLater(benchmark);
+          }
+        });
+  }
+
+  /** Frees the model and ends the thread. Nothing may be called after it. */
+  void close() throws InterruptedException {
+    post(
+        () -> {
+          ready("");
+          unload();
+          thread.shutdown();
+        });
+    thread.awaitTermination(1, TimeUnit.MINUTES);
+  }
+
+  private File imported() {
+    return new File(platform.storage(), "model");
+  }
+
+  private File voice() {
+    return new File(bundle.folder, "voice.safetensors");
+  }
+
+  /** Does not load it, so that the warning comes before the system can end the app. */
+  private void select(ModelBundle next) {
+    unload();
+    bundle = next;
+    screen.model = next.model + " (" + next.task + ", " + next.backend + ")";
+    screen.attribution = next.attribution;
+    screen.warning = next.memoryWarning(platform.availableMemory());
+    screen.speaksText = next.task.equals("synthesis");
+    screen.takesText = screen.speaksText || next.task.equals("dialogue");
+    screen.timing = "";
+  }
+
+  private void load() {
+    if (session == null) {
+      screen.warning = bundle.memoryWarning(platform.availableMemory());
+      busy("Loading the model…");
+      session = new Session(bundle.folder);
+      screen.takesText = screen.speaksText || session.takesPrompt;
+    }
+  }
+
+  private void loadWithVoice() throws IOException {
+    load();
+    if (session.needsVoiceFiles) {
+      if (!voice().exists()) {
+        throw new IOException("this model needs a voice; choose a .safetensors file with Voice");
+      }
+      session.setVoiceFiles(voice());
+    }
+  }
+
+  private void unload() {
+    if (session != null) {
+      session.close();
+    }
+    session = null;
+    hasPrompt = false;
+  }
+
+  private void openStream(String text) throws IOException {
+    loadWithVoice();
+    busy("Starting…");
+    if (session.takesPrompt && (hasPrompt || !text.isEmpty())) {
+      session.setPrompt(text);
+      hasPrompt = !text.isEmpty();
+    } else {
+      session.reset();
+    }
+    live = session.startLive();
+    finished = false;
+    if (screen.speaksText) {
+      live.pushText(text);
+      finishInput();
+    }
+    transcript.endLine();
+    screen.phase = Phase.PAUSED;
+    tickLater(live);
+  }
+
+  private void finishInput() {
+    live.finish();
+    finished = true;
+  }
+
+  private void openAudio() {
+    try {
+      pump =
+          new AudioPump(
+              live, platform.openAudio(session.sampleRate, !screen.speaksText, session.givesAudio));
+      screen.phase = Phase.RUNNING;
+      screen.message = screen.speaksText ? "Speaking…" : finished ? "Finishing…" : "Listening…";
+    } catch (IOException e) {
+      pause(describe(e));
+    }
+  }
+
+  private void pause(String reason) {
+    closeAudio();
+    screen.phase = Phase.PAUSED;
+    screen.message = "Paused: " + reason;
+  }
+
+  private void closeAudio() {
+    if (pump != null) {
+      pump.close();
+    }
+    pump = null;
+  }
+
+  private void tickLater(Live stream) {
+    thread.schedule(() -> perform(() -> tick(stream)), TICK_MS, TimeUnit.MILLISECONDS);
+  }
+
+  private void tick(Live stream) {
+    if (stream != live) {
+      return;
+    }
+    screen.timing = live.stats().summary;
+    for (Live.Event event = live.poll(); event != null; event = live.poll()) {
+      if (event.type == Live.Type.TEXT) {
+        transcript.append(event.text);
+      } else if (event.type == Live.Type.END_OF_TURN) {
+        transcript.endLine();
+      } else if (event.type == Live.Type.END) {
+        ready("Done.");
+        return;
+      }
+    }
+    if (pump != null && pump.failure() != null) {
+      pause(describe(pump.failure()));
+    }
+    tickLater(stream);
+  }
+
+  /** A frame for each task, so that a command can come between two. */
+  private void stepLater(Benchmark run) {
+    post(
+        () -> {
+          if (run != benchmark) {
+            return;
+          }
+          double progress = run.step();
+          screen.message = "Benchmark: " + (int) (100 * progress) + "%";
+          if (progress < 1) {
+            stepLater(run);
+          } else {
+            ready("The benchmark is done.");
+          }
+        });
+  }
+
+  private void busy(String message) {
+    screen.phase = Phase.BUSY;
+    screen.message = message;
+    publish();
+  }
+
+  /** Ends whatever is running. */
+  private void ready(String message) {
+    closeAudio();
+    if (live != null) {
+      live.close();
+      live = null;
+    }
+    if (benchmark != null) {
+      try (Benchmark ended = benchmark) {
+        benchmark = null;
+        screen.report = ended.report(screen.model + "\n" + platform.deviceName());
+      }
+    }
+    screen.phase = Phase.READY;
+    screen.message = message;
+  }
+
+  private void post(Action action) {
+    thread.execute(() -> perform(action));
+  }
+
+  private void perform(Action action) {
+    try {
+      action.run();
+    } catch (Exception | LinkageError | OutOfMemoryError e) {
+      ready("Error: " + describe(e));
+    }
+    publish();
+  }
+
+  private void publish() {
+    screen.transcript = transcript.toString();
+    listener.accept(screen.copy());
+  }
+
+  private static String describe(Throwable error) {
+    return error.getMessage() != null ? error.getMessage() : error.toString();
+  }
+}

@@ -1,0 +1,163 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+package executorch.moshi.demo;
+
+import android.Manifest;
+import android.app.Activity;
+import android.app.AlertDialog;
+import android.content.ContentResolver;
+import android.content.Intent;
+import android.content.pm.PackageManager;
+import android.net.Uri;
+import android.os.Bundle;
+import android.view.View;
+import android.widget.ScrollView;
+import android.widget.TextView;
+import executorch.moshi.demo.Screen.Phase;
+
+/** Draws a {@link Screen}, and hands taps to the {@link Controller}. */
+public final class MainActivity extends Activity {
+  private static final int PICK_BUNDLE = 1;
+  private static final int PICK_VOICE = 2;
+  private static final int ASK_MICROPHONE = 3;
+
+  private Controller controller;
+  private Screen screen = new Screen();
+
+  @Override
+  protected void onCreate(Bundle saved) {
+    super.onCreate(saved);
+    setContentView(R.layout.main);
+    controller = Phone.controller(this);
+    onTap(R.id.start, this::askAndStart);
+    onTap(R.id.stop, controller::stop);
+    onTap(R.id.benchmark, controller::benchmark);
+    onTap(R.id.share, this::share);
+    onTap(R.id.import_bundle, this::pickBundle);
+    onTap(R.id.voice, this::pickVoice);
+    onTap(R.id.attribution, () -> tell(screen.attribution));
+    draw(screen);
+  }
+
+  @Override
+  protected void onStart() {
+    super.onStart();
+    controller.listen(next -> runOnUiThread(() -> draw(next)));
+  }
+
+  @Override
+  protected void onStop() {
+    super.onStop();
+    controller.listen(next -> {});
+    if (!isChangingConfigurations()) {
+      // Android gives an app in the background silence for a microphone.
+      controller.interrupt("the app left the screen.");
+    }
+  }
+
+  @Override
+  public void onRequestPermissionsResult(int request, String[] permissions, int[] results) {
+    super.onRequestPermissionsResult(request, permissions, results);
+    if (hasMicrophone()) {
+      askAndStart();
+    } else if (results.length > 0) {
+      tell(getString(R.string.no_microphone));
+    }
+  }
+
+  @Override
+  protected void onActivityResult(int request, int result, Intent data) {
+    super.onActivityResult(request, result, data);
+    Uri uri = result == RESULT_OK && data != null ? data.getData() : null;
+    ContentResolver resolver = getApplicationContext().getContentResolver();
+    if (uri != null && request == PICK_BUNDLE) {
+      controller.importBundle(name -> Phone.open(resolver, uri, name));
+    } else if (uri != null && request == PICK_VOICE) {
+      controller.importVoice(() -> Phone.open(resolver, uri));
+    }
+  }
+
+  private boolean hasMicrophone() {
+    return checkSelfPermission(Manifest.permission.RECORD_AUDIO)
+        == PackageManager.PERMISSION_GRANTED;
+  }
+
+  private void askAndStart() {
+    if (screen.speaksText || hasMicrophone()) {
+      TextView box = findViewById(R.id.text);
+      controller.start(box.getText().toString());
+    } else {
+      requestPermissions(new String[] {Manifest.permission.RECORD_AUDIO}, ASK_MICROPHONE);
+    }
+  }
+
+  private void pickBundle() {
+    startActivityForResult(new Intent(Intent.ACTION_OPEN_DOCUMENT_TREE), PICK_BUNDLE);
+  }
+
+  private void pickVoice() {
+    Intent pick = new Intent(Intent.ACTION_OPEN_DOCUMENT);
+    startActivityForResult(pick.addCategory(Intent.CATEGORY_OPENABLE).setType("*/*"), PICK_VOICE);
+  }
+
+  private void share() {
+    Intent send = new Intent(Intent.ACTION_SEND).setType("text/plain");
+    startActivity(Intent.createChooser(send.putExtra(Intent.EXTRA_TEXT, screen.report), null));
+  }
+
+  private void tell(String message) {
+    new AlertDialog.Builder(this)
+        .setMessage(message)
+        .setPositiveButton(android.R.string.ok, null)
+        .show();
+  }
+
+  private void onTap(int id, Runnable action) {
+    findViewById(id).setOnClickListener(view -> action.run());
+  }
+
+  private void draw(Screen next) {
+    ScrollView scroll = findViewById(R.id.scroll);
+    if (!next.report.equals(screen.report)) {
+      scroll.scrollTo(0, 0);
+    } else if (!next.transcript.equals(screen.transcript)) {
+      scroll.post(() -> scroll.smoothScrollTo(0, scroll.getChildAt(0).getHeight()));
+    }
+    screen = next;
+    write(R.id.model, next.model);
+    write(R.id.warning, next.warning);
+    write(R.id.message, next.message);
+    write(R.id.timing, next.timing);
+    write(R.id.transcript, next.transcript);
+    write(R.id.report, next.report);
+    int verb = next.speaksText ? R.string.speak : R.string.start;
+    write(R.id.start, getString(next.phase == Phase.PAUSED ? R.string.resume : verb));
+    findViewById(R.id.start).setEnabled(next.canStart());
+    findViewById(R.id.stop).setEnabled(next.canStop());
+    findViewById(R.id.benchmark).setEnabled(next.canLoad());
+    findViewById(R.id.voice).setEnabled(next.canLoad());
+    findViewById(R.id.import_bundle).setEnabled(next.phase == Phase.READY);
+    findViewById(R.id.attribution).setEnabled(!next.model.isEmpty());
+    reveal(R.id.text, next.takesText);
+    reveal(R.id.voice, next.speaksText);
+    reveal(R.id.share, !next.report.isEmpty());
+    findViewById(R.id.root).setKeepScreenOn(next.phase != Phase.READY);
+  }
+
+  private void write(int id, String text) {
+    TextView view = findViewById(id);
+    if (!text.contentEquals(view.getText())) {
+      view.setText(text);
+    }
+    reveal(id, !text.isEmpty());
+  }
+
+  private void reveal(int id, boolean shown) {
+    findViewById(id).setVisibility(shown ? View.VISIBLE : View.GONE);
+  }
+}

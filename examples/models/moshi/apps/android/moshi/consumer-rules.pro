@@ -1,0 +1,8 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+# JNI finds these by name.
+-keep,includedescriptorclasses class executorch.moshi.Native { *; }
+-keep class executorch.moshi.MoshiException { <init>(int, byte[]); }

@@ -1,0 +1,220 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// moshi.h and moshi_live.h, for Native.java. The Java side checks that handles
+// are open and that counts fit their arrays.
+
+#include "jni_support.h"
+#include "moshi_app.h"
+
+using namespace moshi::jni;
+
+constexpr auto session_at = pointer<moshi_session>;
+constexpr auto live_at = pointer<moshi_live>;
+
+MOSHI_JNI(jlong, open)
+(JNIEnv* env,
+ jclass,
+ jbyteArray path,
+ jfloat temperature,
+ jint top_k,
+ jlong seed,
+ jfloat max_tail_seconds,
+ jint threads,
+ jfloat cfg_coef) {
+  moshi_options options = moshi_default_options();
+  options.temperature = options.text_temperature = temperature;
+  options.top_k = options.text_top_k = top_k;
+  options.seed = static_cast<uint64_t>(seed);
+  options.max_tail_seconds = max_tail_seconds;
+  options.threads = threads;
+  options.cfg_coef = cfg_coef;
+  moshi_session* session = nullptr;
+  ok(env, moshi_open(Text(env, path), &options, &session));
+  return handle(session);
+}
+
+MOSHI_JNI(void, close)(JNIEnv*, jclass, jlong session) {
+  moshi_close(session_at(session));
+}
+
+MOSHI_JNI(jbyteArray, info)
+(JNIEnv* env, jclass, jlong session, jdoubleArray numbers) {
+  moshi_info info{};
+  if (!ok(env, moshi_get_info(session_at(session), &info))) {
+    return nullptr;
+  }
+  put_numbers(
+      env,
+      numbers,
+      info.sample_rate,
+      info.frame_size,
+      info.output_codebooks > 0,
+      info.voice == MOSHI_VOICE_FILES,
+      info.has_prompt);
+  return bytes(env, info.task);
+}
+
+MOSHI_JNI(void, push)
+(JNIEnv* env, jclass, jlong session, jfloatArray array, jint count) {
+  if (const Samples pcm(env, array, JNI_ABORT); pcm.data) {
+    ok(env, moshi_push(session_at(session), pcm.data, count));
+  }
+}
+
+MOSHI_JNI(void, pushText)(JNIEnv* env, jclass, jlong session, jbyteArray text) {
+  ok(env, moshi_push_text(session_at(session), Text(env, text)));
+}
+
+MOSHI_JNI(void, nextSpeaker)(JNIEnv* env, jclass, jlong session) {
+  ok(env, moshi_next_speaker(session_at(session)));
+}
+
+MOSHI_JNI(void, finish)(JNIEnv* env, jclass, jlong session) {
+  ok(env, moshi_finish(session_at(session)));
+}
+
+MOSHI_JNI(void, reset)(JNIEnv* env, jclass, jlong session) {
+  ok(env, moshi_reset(session_at(session)));
+}
+
+MOSHI_JNI(jbyteArray, pull)
+(JNIEnv* env, jclass, jlong session, jfloatArray array, jdoubleArray numbers) {
+  const Samples pcm(env, array, 0);
+  if (!pcm.data) {
+    return nullptr;
+  }
+  moshi_output output{};
+  const moshi_status status =
+      moshi_pull(session_at(session), pcm.data, pcm.size, &output);
+  if (!ok(env, status)) {
+    return nullptr;
+  }
+  put_numbers(env, numbers, status, output.samples, output.times.total);
+  return bytes(env, status == MOSHI_OK ? output.text : "");
+}
+
+MOSHI_JNI(void, setVoiceFiles)
+(JNIEnv* env, jclass, jlong session, jobjectArray files) {
+  const jsize count = env->GetArrayLength(files);
+  const std::unique_ptr<Text[]> texts(new (std::nothrow) Text[count]);
+  const std::unique_ptr<const char*[]> paths(new (std::nothrow)
+                                                 const char*[count]);
+  if (!texts || !paths) {
+    return raise(env, MOSHI_ERROR_MEMORY, "out of memory");
+  }
+  for (jsize i = 0; i < count; ++i) {
+    const jobject file = env->GetObjectArrayElement(files, i);
+    paths[i] = texts[i] = Text(env, static_cast<jbyteArray>(file));
+    env->DeleteLocalRef(file);
+    if (env->ExceptionCheck()) {
+      return;
+    }
+  }
+  ok(env, moshi_set_voice_files(session_at(session), paths.get(), count));
+}
+
+MOSHI_JNI(void, setVoiceAudio)
+(JNIEnv* env, jclass, jlong session, jfloatArray array) {
+  if (const Samples pcm(env, array, JNI_ABORT); pcm.data) {
+    ok(env, moshi_set_voice_audio(session_at(session), pcm.data, pcm.size));
+  }
+}
+
+MOSHI_JNI(void, setPrompt)
+(JNIEnv* env, jclass, jlong session, jbyteArray array) {
+  if (const Text text(env, array); text) {
+    ok(env, moshi_set_prompt(session_at(session), text, nullptr, 0));
+  }
+}
+
+MOSHI_JNI(jlong, liveStart)
+(JNIEnv* env, jclass, jlong session, jint jitter_ms, jint max_lag_ms) {
+  moshi_live_options options = moshi_live_default_options();
+  options.jitter_ms = jitter_ms;
+  options.max_lag_ms = max_lag_ms;
+  moshi_live* live = nullptr;
+  ok(env, moshi_live_start(session_at(session), &options, &live));
+  return handle(live);
+}
+
+// These two are wait-free, so they may hold the array in place, with no copy.
+
+MOSHI_JNI(jint, liveWrite)
+(JNIEnv* env, jclass, jlong live, jfloatArray array, jint count) {
+  void* const pcm = env->GetPrimitiveArrayCritical(array, nullptr);
+  if (pcm == nullptr) {
+    return 0;
+  }
+  const size_t taken =
+      moshi_live_write(live_at(live), static_cast<float*>(pcm), count);
+  env->ReleasePrimitiveArrayCritical(array, pcm, JNI_ABORT);
+  return static_cast<jint>(taken);
+}
+
+MOSHI_JNI(jint, liveRead)
+(JNIEnv* env, jclass, jlong live, jfloatArray array, jint count) {
+  void* const pcm = env->GetPrimitiveArrayCritical(array, nullptr);
+  if (pcm == nullptr) {
+    return 0;
+  }
+  const size_t given =
+      moshi_live_read(live_at(live), static_cast<float*>(pcm), count);
+  env->ReleasePrimitiveArrayCritical(array, pcm, 0);
+  return static_cast<jint>(given);
+}
+
+MOSHI_JNI(void, livePushText)
+(JNIEnv* env, jclass, jlong live, jbyteArray text) {
+  ok(env, moshi_live_push_text(live_at(live), Text(env, text)));
+}
+
+MOSHI_JNI(void, liveNextSpeaker)(JNIEnv* env, jclass, jlong live) {
+  ok(env, moshi_live_next_speaker(live_at(live)));
+}
+
+MOSHI_JNI(void, liveFinish)(JNIEnv* env, jclass, jlong live) {
+  ok(env, moshi_live_finish(live_at(live)));
+}
+
+MOSHI_JNI(jbyteArray, livePoll)
+(JNIEnv* env, jclass, jlong live, jdoubleArray numbers) {
+  moshi_live_event event{};
+  if (!moshi_live_poll(live_at(live), &event)) {
+    return nullptr;
+  }
+  if (event.type == MOSHI_LIVE_ERROR) {
+    raise(env, static_cast<moshi_status>(event.status), event.text);
+    return nullptr;
+  }
+  put_numbers(env, numbers, event.type, event.start, event.end);
+  return bytes(env, event.text);
+}
+
+MOSHI_JNI(jbyteArray, liveStats)
+(JNIEnv* env, jclass, jlong live, jdouble budget_ms, jdoubleArray numbers) {
+  moshi_live_stats stats{};
+  if (!ok(env, moshi_live_get_stats(live_at(live), &stats))) {
+    return nullptr;
+  }
+  put_numbers(
+      env,
+      numbers,
+      stats.frames,
+      stats.last_frame_ms,
+      stats.mean_frame_ms,
+      stats.worst_frame_ms,
+      stats.lag_ms,
+      stats.underruns,
+      stats.dropped_input_frames,
+      stats.dropped_output_frames);
+  return bytes(env, moshi_app_status(&stats, budget_ms));
+}
+
+MOSHI_JNI(void, liveClose)(JNIEnv*, jclass, jlong live) {
+  moshi_live_close(live_at(live));
+}

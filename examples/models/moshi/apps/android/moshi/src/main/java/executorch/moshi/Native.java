@@ -1,0 +1,124 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+package executorch.moshi;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.File;
+import java.io.FileOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+
+/** The C API. Text is UTF-8, and a struct comes back in the arrays that end a call's arguments. */
+final class Native {
+  static {
+    System.loadLibrary("moshi_jni");
+  }
+
+  private Native() {}
+
+  static byte[] utf8(String text) {
+    if (text.indexOf('\0') >= 0 || !UTF_8.newEncoder().canEncode(text)) {
+      throw new MoshiException(
+          MoshiException.Kind.ARGUMENT, "text cannot hold U+0000 or half of a surrogate pair");
+    }
+    return text.getBytes(UTF_8);
+  }
+
+  static byte[] utf8(File file) {
+    return utf8(file.getPath());
+  }
+
+  static String text(byte[] utf8) {
+    return new String(utf8, UTF_8);
+  }
+
+  static int within(float[] pcm, int count) {
+    if (count < 0 || count > pcm.length) {
+      throw new IndexOutOfBoundsException(count + " samples, in an array of " + pcm.length);
+    }
+    return count;
+  }
+
+  /** Called by importBundle, for each file. */
+  static void copy(ModelBundle.Source source, byte[] name, byte[] path) throws IOException {
+    try (InputStream in = source.open(text(name));
+        FileOutputStream out = new FileOutputStream(text(path))) {
+      byte[] block = new byte[1 << 20];
+      for (int count = in.read(block); count >= 0; count = in.read(block)) {
+        out.write(block, 0, count);
+      }
+      out.getFD().sync();
+    }
+  }
+
+  static native long open(
+      byte[] path,
+      float temperature,
+      int topK,
+      long seed,
+      float maxTailSeconds,
+      int threads,
+      float cfgCoef);
+
+  static native void close(long session);
+
+  static native byte[] info(long session, double[] numbers);
+
+  static native void push(long session, float[] pcm, int count);
+
+  static native void pushText(long session, byte[] text);
+
+  static native void nextSpeaker(long session);
+
+  static native void finish(long session);
+
+  static native void reset(long session);
+
+  static native byte[] pull(long session, float[] pcm, double[] numbers);
+
+  static native void setVoiceFiles(long session, byte[][] paths);
+
+  static native void setVoiceAudio(long session, float[] pcm);
+
+  static native void setPrompt(long session, byte[] text);
+
+  static native long liveStart(long session, int jitterMs, int maxLagMs);
+
+  static native int liveWrite(long live, float[] pcm, int count);
+
+  static native int liveRead(long live, float[] pcm, int count);
+
+  static native void livePushText(long live, byte[] text);
+
+  static native void liveNextSpeaker(long live);
+
+  static native void liveFinish(long live);
+
+  static native byte[] livePoll(long live, double[] numbers);
+
+  static native byte[] liveStats(long live, double budgetMs, double[] numbers);
+
+  static native void liveClose(long live);
+
+  static native long describe(byte[] folder, byte[][] texts);
+
+  static native byte[] memoryWarning(long needed, long available);
+
+  static native void importBundle(byte[] destination, ModelBundle.Source source) throws IOException;
+
+  static native byte[] selfTest(byte[] folder);
+
+  static native long benchOpen(long session, int frames);
+
+  static native double benchStep(long bench);
+
+  static native byte[] benchReport(long bench, byte[] title);
+
+  static native void benchClose(long bench);
+}

@@ -1,0 +1,206 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+package executorch.moshi;
+
+import java.io.File;
+import java.util.Locale;
+
+/**
+ * A loaded bundle, and one stream through it. Audio is mono float at {@link #sampleRate}.
+ *
+ * <p>Any thread may call it, and calls wait for each other. Opening and {@link #pull} take long, so
+ * keep them off the main thread. The runner's failures are {@link MoshiException}s.
+ */
+public final class Session implements AutoCloseable {
+  public enum Task {
+    TRANSLATION,
+    DIALOGUE,
+    TRANSCRIPTION,
+    SYNTHESIS,
+    CODEC
+  }
+
+  /** A negative value takes the bundle's own. */
+  public static final class Options {
+    /** For text and audio; 0 is greedy. */
+    public float temperature = -1;
+
+    /** For text and audio; 0 keeps every token. */
+    public int topK = -1;
+
+    public long seed = 0;
+
+    /** The most that a translation may go on after its input ends. */
+    public float maxTailSeconds = 20;
+
+    /** 0 takes the fast cores. */
+    public int threads = 0;
+
+    /** The strength of guidance; 1 is none. */
+    public float cfgCoef = -1;
+  }
+
+  /** In the order of moshi_status. */
+  public enum Status {
+    OK,
+    NEED_INPUT,
+    END
+  }
+
+  /** What one {@link #pull} gave. */
+  public static final class Output {
+    public final Status status;
+    public final int samples;
+    public final double frameMs;
+    public final String text;
+
+    private Output(byte[] text, double[] numbers) {
+      this.status = Status.values()[(int) numbers[0]];
+      this.samples = (int) numbers[1];
+      this.frameMs = numbers[2];
+      this.text = Native.text(text);
+    }
+  }
+
+  /** What has the session to itself until it is closed. */
+  interface Borrower extends AutoCloseable {
+    @Override
+    void close();
+  }
+
+  public final Task task;
+  public final int sampleRate;
+  public final int frameSize;
+  public final boolean givesAudio;
+  public final boolean needsVoiceFiles;
+  public final boolean takesPrompt;
+
+  private long handle;
+  private volatile Borrower borrower;
+
+  public Session(File bundle) {
+    this(bundle, new Options());
+  }
+
+  public Session(File bundle, Options options) {
+    handle =
+        Native.open(
+            Native.utf8(bundle),
+            options.temperature,
+            options.topK,
+            options.seed,
+            options.maxTailSeconds,
+            options.threads,
+            options.cfgCoef);
+    double[] numbers = new double[5];
+    task = Task.valueOf(Native.text(Native.info(handle, numbers)).toUpperCase(Locale.ROOT));
+    sampleRate = (int) numbers[0];
+    frameSize = (int) numbers[1];
+    givesAudio = numbers[2] != 0;
+    needsVoiceFiles = numbers[3] != 0;
+    takesPrompt = numbers[4] != 0;
+  }
+
+  public synchronized void push(float[] pcm, int count) {
+    Native.push(handle(), pcm, Native.within(pcm, count));
+  }
+
+  /** For synthesis. A word ends at white space. */
+  public synchronized void pushText(String text) {
+    Native.pushText(handle(), Native.utf8(text));
+  }
+
+  /** Gives the text that follows to the other of two speakers. */
+  public synchronized void nextSpeaker() {
+    Native.nextSpeaker(handle());
+  }
+
+  /** Ends the input. */
+  public synchronized void finish() {
+    Native.finish(handle());
+  }
+
+  /** Runs at most one frame. Audio that does not fit {@code pcm} comes with the next calls. */
+  public synchronized Output pull(float[] pcm) {
+    if (pcm.length == 0) {
+      throw new IndexOutOfBoundsException("pull needs room for a sample");
+    }
+    double[] numbers = new double[3];
+    return new Output(Native.pull(handle(), pcm, numbers), numbers);
+  }
+
+  /** Starts a new stream, with the same seed, voice and prompt. */
+  public synchronized void reset() {
+    Native.reset(handle());
+  }
+
+  /** One .safetensors embedding for each speaker. This starts a new stream. */
+  public synchronized void setVoiceFiles(File... files) {
+    byte[][] paths = new byte[files.length][];
+    for (int i = 0; i < files.length; i++) {
+      paths[i] = Native.utf8(files[i]);
+    }
+    Native.setVoiceFiles(handle(), paths);
+  }
+
+  /** A recording to imitate, or an empty array for none. This starts a new stream. */
+  public synchronized void setVoiceAudio(float[] pcm) {
+    Native.setVoiceAudio(handle(), pcm.clone());
+  }
+
+  /** PersonaPlex's role. This starts a new stream. */
+  public synchronized void setPrompt(String text) {
+    Native.setPrompt(handle(), Native.utf8(text));
+  }
+
+  /** With 60 ms of jitter buffer, and at most a second of lag. */
+  public Live startLive() {
+    return startLive(60, 1000);
+  }
+
+  /** Runs the stream in real time, from where it is. The session is lent until that is closed. */
+  public synchronized Live startLive(int jitterMs, int maxLagMs) {
+    return lend(new Live(this, Native.liveStart(handle(), jitterMs, maxLagMs)));
+  }
+
+  /** Times {@code frames} frames, after those that fill the window. The session is lent too. */
+  public synchronized Benchmark startBenchmark(int frames) {
+    return lend(new Benchmark(this, Native.benchOpen(handle(), frames)));
+  }
+
+  /** Also closes a {@link Live} or {@link Benchmark} that is still open. */
+  @Override
+  public synchronized void close() {
+    Borrower open = borrower;
+    if (open != null) {
+      open.close();
+    }
+    Native.close(handle);
+    handle = 0;
+  }
+
+  /** Takes no lock, because a borrower calls it while holding its own. */
+  void takeBack() {
+    borrower = null;
+  }
+
+  private <T extends Borrower> T lend(T next) {
+    borrower = next;
+    return next;
+  }
+
+  private long handle() {
+    if (handle == 0) {
+      throw new IllegalStateException("the session is closed");
+    }
+    if (borrower != null) {
+      throw new IllegalStateException("close the session's Live or Benchmark first");
+    }
+    return handle;
+  }
+}

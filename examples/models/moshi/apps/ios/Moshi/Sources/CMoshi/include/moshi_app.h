@@ -1,0 +1,1 @@
+../../../../../shared/moshi_app.h

@@ -1,0 +1,99 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+/*
+ * What a phone app needs around a session, written once for Android and iOS.
+ *
+ * Text is UTF-8. A string that a function gives back lasts until that thread's
+ * next moshi_app call. moshi_last_error() explains a failure.
+ */
+
+#ifndef MOSHI_APP_H_
+#define MOSHI_APP_H_
+
+#include "moshi.h"
+#include "moshi_live.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct moshi_app_bundle {
+  const char* model;
+  const char* task; /* as in moshi_info */
+  const char* backend;
+  const char* attribution;
+  int64_t memory_bytes; /* what the `info` verb predicts */
+} moshi_app_bundle;
+
+/* Describes the bundle in `folder`, without loading it. */
+MOSHI_API moshi_status
+moshi_app_describe(const char* folder, moshi_app_bundle* bundle);
+
+/* "" if the bundle should fit, or if `available` is 0 for not known. */
+MOSHI_API const char* moshi_app_memory_warning(
+    int64_t needed,
+    int64_t available);
+
+/* Copies the bundle's file `name` to `path`. Returns 0 on success. */
+typedef int32_t (
+    *moshi_app_copier)(void* context, const char* name, const char* path);
+
+/*
+ * Copies a bundle to the folder `destination`, and replaces the bundle that is
+ * there, with all that its folder holds. A failure leaves that one as it was.
+ */
+MOSHI_API moshi_status moshi_app_import(
+    const char* destination,
+    moshi_app_copier copy,
+    void* context);
+
+/* The same, from a folder. */
+MOSHI_API moshi_status
+moshi_app_import_folder(const char* destination, const char* source);
+
+/*
+ * Runs the bundle in `folder` on the clip.f32 beside it, and fails unless it
+ * speaks and gives the text in clip.txt. apps/prepare.py writes such a folder.
+ */
+MOSHI_API moshi_status
+moshi_app_self_test(const char* folder, const char** report);
+
+/* Frame time against `budget_ms`, lag and losses, for a label. */
+MOSHI_API const char* moshi_app_status(
+    const moshi_live_stats* stats,
+    double budget_ms);
+
+/* A benchmark, a frame at a time, so that it can show progress and be left. */
+typedef struct moshi_app_bench moshi_app_bench;
+
+/*
+ * Resets and borrows `session`. It will run until the attention window is full,
+ * and then for `frames` more.
+ */
+MOSHI_API moshi_status moshi_app_bench_open(
+    moshi_session* session,
+    int32_t frames,
+    moshi_app_bench** bench);
+
+/* Runs a frame, unless it is done. `progress` is exactly 1 once it is. */
+MOSHI_API moshi_status
+moshi_app_bench_step(moshi_app_bench* bench, double* progress);
+
+/* A plain-text report of the frames so far, under the line `title`. */
+MOSHI_API const char* moshi_app_bench_report(
+    const moshi_app_bench* bench,
+    const char* title);
+
+/* `bench` may be NULL. */
+MOSHI_API void moshi_app_bench_close(moshi_app_bench* bench);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MOSHI_APP_H_ */

@@ -1,0 +1,196 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// The live status line, and the benchmark.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "support.h"
+
+using namespace moshi::app;
+
+struct moshi_app_bench {
+  moshi_session* session;
+  moshi_info info;
+  double load_ms;
+  size_t frames; // in all, those that fill the window too
+  std::vector<moshi_times> times;
+  std::vector<float> pcm;
+};
+
+namespace {
+
+using Stage = double moshi_times::*;
+using Frames = std::vector<moshi_times>::const_iterator;
+
+constexpr std::pair<const char*, Stage> kStages[] = {
+    {"encode", &moshi_times::encode},
+    {"temporal", &moshi_times::temporal},
+    {"depth", &moshi_times::depth},
+    {"decode", &moshi_times::decode},
+    {"total", &moshi_times::total}};
+
+void feed(moshi_app_bench& bench) {
+  if (std::strcmp(bench.info.task, "synthesis") == 0) {
+    checked(moshi_push_text(bench.session, "This sentence is being timed. "));
+    return;
+  }
+  // A rising tone, which starts again every 25 frames.
+  size_t sample = bench.times.size() % 25 * bench.pcm.size();
+  for (float& value : bench.pcm) {
+    const auto time = static_cast<double>(sample++);
+    value = 0.1f * static_cast<float>(std::sin(2e-6 * time * time));
+  }
+  checked(moshi_push(bench.session, bench.pcm.data(), bench.pcm.size()));
+}
+
+moshi_times run_frame(moshi_app_bench& bench) {
+  while (true) {
+    moshi_output output{};
+    const moshi_status status = checked(
+        moshi_pull(bench.session, bench.pcm.data(), bench.pcm.size(), &output));
+    if (status == MOSHI_END) {
+      throw Failure{MOSHI_ERROR_RUNTIME, "the model ended the benchmark early"};
+    } else if (status == MOSHI_NEED_INPUT) {
+      feed(bench);
+    } else if (output.times.total > 0) {
+      return output.times;
+    }
+  }
+}
+
+/// By nearest rank.
+double percentile(Frames first, Frames last, Stage stage, size_t percent) {
+  std::vector<double> values;
+  std::transform(first, last, std::back_inserter(values), [&](auto& frame) {
+    return frame.*stage;
+  });
+  std::sort(values.begin(), values.end());
+  return values[(values.size() * percent + 99) / 100 - 1];
+}
+
+std::string report(const moshi_app_bench& bench) {
+  const std::vector<moshi_times>& times = bench.times;
+  if (times.empty()) {
+    return "No frame ran.\n";
+  }
+  const int context = bench.info.context;
+  const bool full = times.size() > static_cast<size_t>(context);
+  const Frames first = times.begin() + (full ? context : 0), last = times.end();
+  const double budget = 1000.0 * bench.info.frame_size / bench.info.sample_rate;
+  std::string text = formatted(
+      "%d threads, loaded in %.1f s\n%td frames, with the window of %d %s\n\n"
+      "%-10s%7s%7s%7s\n",
+      bench.info.threads,
+      bench.load_ms / 1000,
+      last - first,
+      context,
+      full ? "full" : "NOT YET FULL",
+      "ms a frame",
+      "p50",
+      "p99",
+      "worst");
+  for (const auto& [name, stage] : kStages) {
+    text += formatted(
+        "%-10s%7.1f%7.1f%7.1f\n",
+        name,
+        percentile(first, last, stage, 50),
+        percentile(first, last, stage, 99),
+        percentile(first, last, stage, 100));
+  }
+  text += formatted(
+      "\nOver %g ms: %td frames\n",
+      budget,
+      std::count_if(
+          first, last, [&](auto& frame) { return frame.total > budget; }));
+
+  // A phone slows as it warms, and attention as its window fills.
+  text += formatted("\nThrough the run\n%-14s%7s\n", "frames", "p50");
+  const size_t slice = (times.size() + 7) / 8;
+  for (size_t start = 0; start < times.size(); start += slice) {
+    const size_t end = std::min(start + slice, times.size());
+    text += formatted(
+        "%-14s%7.1f\n",
+        formatted("%zu-%zu", start + 1, end).c_str(),
+        percentile(
+            times.begin() + start,
+            times.begin() + end,
+            &moshi_times::total,
+            50));
+  }
+  return text;
+}
+
+} // namespace
+
+const char* moshi_app_status(const moshi_live_stats* stats, double budget_ms) {
+  return lend(__func__, stats != nullptr, [&] {
+    return formatted(
+        "%.0f ms of %g a frame (mean %.0f, worst %.0f)\n"
+        "Lag %.0f ms, %lld gaps, %lld frames dropped%s",
+        stats->last_frame_ms,
+        budget_ms,
+        stats->mean_frame_ms,
+        stats->worst_frame_ms,
+        stats->lag_ms,
+        static_cast<long long>(stats->underruns),
+        static_cast<long long>(
+            stats->dropped_input_frames + stats->dropped_output_frames),
+        stats->mean_frame_ms > budget_ms
+            ? "\nThis device is too slow for this model."
+            : "");
+  });
+}
+
+moshi_status moshi_app_bench_open(
+    moshi_session* session,
+    int32_t frames,
+    moshi_app_bench** bench) {
+  return guarded(__func__, session && bench, [&] {
+    *bench = nullptr;
+    if (frames < 1) {
+      throw Failure{MOSHI_ERROR_ARGUMENT, "a benchmark needs 1 or more frames"};
+    }
+    moshi_info info{};
+    moshi_stats stats{};
+    checked(moshi_get_info(session, &info));
+    checked(moshi_get_stats(session, &stats));
+    checked(moshi_reset(session));
+    *bench = new moshi_app_bench{
+        session,
+        info,
+        stats.load_ms,
+        static_cast<size_t>(info.context) + frames,
+        {},
+        std::vector<float>(info.frame_size)};
+  });
+}
+
+moshi_status moshi_app_bench_step(moshi_app_bench* bench, double* progress) {
+  return guarded(__func__, bench && progress, [&] {
+    if (bench->times.size() < bench->frames) {
+      bench->times.push_back(run_frame(*bench));
+    }
+    *progress = static_cast<double>(bench->times.size()) /
+        static_cast<double>(bench->frames);
+  });
+}
+
+const char* moshi_app_bench_report(
+    const moshi_app_bench* bench,
+    const char* title) {
+  return lend(__func__, bench && title, [&] {
+    return std::string(title) + "\n" + report(*bench);
+  });
+}
+
+void moshi_app_bench_close(moshi_app_bench* bench) {
+  delete bench;
+}
