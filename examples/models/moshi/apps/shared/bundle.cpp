@@ -7,6 +7,7 @@
 
 // Describes and imports bundles. docs/bundle.md has the format.
 
+#include <algorithm>
 #include <map>
 
 #include "core/json.h"
@@ -58,14 +59,15 @@ double weight_bytes(const Json& manifest) {
 
 double cache_bytes(const Json& manifest) {
   // Programs that name the same cache share it.
-  std::map<std::pair<std::string, std::string>, double> caches;
+  std::map<std::string, double> caches;
+  double sum = 0;
   for (const Json& program : manifest["programs"].items) {
+    sum += bytes_in(program, "voice_bytes");
     if (const auto& inputs = program["inputs"].items; !inputs.empty()) {
-      caches[{program["component"].string, inputs.back().string}] =
-          bytes_in(program, "cache_bytes");
+      double& size = caches[inputs.back().string];
+      size = std::max(size, bytes_in(program, "cache_bytes"));
     }
   }
-  double sum = 0;
   for (const auto& cache : caches) {
     sum += cache.second;
   }

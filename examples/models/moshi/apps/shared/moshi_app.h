@@ -47,10 +47,8 @@ typedef int32_t (
  * Copies a bundle to the folder `destination`, and replaces the bundle that is
  * there, with all that its folder holds. A failure leaves that one as it was.
  */
-MOSHI_API moshi_status moshi_app_import(
-    const char* destination,
-    moshi_app_copier copy,
-    void* context);
+MOSHI_API moshi_status
+moshi_app_import(const char* destination, moshi_app_copier copy, void* context);
 
 /* The same, from a folder. */
 MOSHI_API moshi_status

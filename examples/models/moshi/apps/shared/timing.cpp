@@ -51,7 +51,15 @@ void feed(moshi_app_bench& bench) {
   checked(moshi_push(bench.session, bench.pcm.data(), bench.pcm.size()));
 }
 
+int64_t frames_counted(const moshi_session* session) {
+  moshi_stats stats{};
+  checked(moshi_get_stats(session, &stats));
+  return stats.frames;
+}
+
+/// Passes over frames that are not part of the stream, such as a prompt's.
 moshi_times run_frame(moshi_app_bench& bench) {
+  const int64_t before = frames_counted(bench.session);
   while (true) {
     moshi_output output{};
     const moshi_status status = checked(
@@ -60,7 +68,7 @@ moshi_times run_frame(moshi_app_bench& bench) {
       throw Failure{MOSHI_ERROR_RUNTIME, "the model ended the benchmark early"};
     } else if (status == MOSHI_NEED_INPUT) {
       feed(bench);
-    } else if (output.times.total > 0) {
+    } else if (frames_counted(bench.session) > before) {
       return output.times;
     }
   }

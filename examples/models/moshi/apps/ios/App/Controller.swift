@@ -35,7 +35,6 @@ final class Controller {
   private var audio: AnyObject?
   private var bench: Benchmark?
   private var finished = false
-  private var hasPrompt = false
 
   /// Runs the self-test, and then takes the imported bundle if there is one. `listener` is called
   /// on the controller's queue, after each change.
@@ -143,7 +142,6 @@ final class Controller {
   private func select(_ folder: URL) throws {
     let next = try ModelBundle(folder: folder)
     session = nil
-    hasPrompt = false
     bundle = next
     screen.model = "\(next.model) (\(next.task), \(next.backend))"
     screen.attribution = next.attribution
@@ -179,9 +177,8 @@ final class Controller {
 
   private func openStream(_ session: Session, text: String) throws {
     busy("Starting…")
-    if session.takesPrompt && (hasPrompt || !text.isEmpty) {
+    if session.takesPrompt {
       try session.setPrompt(text)
-      hasPrompt = !text.isEmpty
     } else {
       try session.reset()
     }

@@ -54,9 +54,9 @@ inline void raise(JNIEnv* env, moshi_status status, const char* message) {
       text ? env->FindClass("executorch/moshi/MoshiException") : nullptr;
   const jmethodID make =
       type ? env->GetMethodID(type, "<init>", "(I[B)V") : nullptr;
-  const jobject error =
-      make ? env->NewObject(type, make, static_cast<jint>(status), text)
-           : nullptr;
+  const jobject error = make
+      ? env->NewObject(type, make, static_cast<jint>(status), text)
+      : nullptr;
   if (!env->ExceptionCheck()) {
     env->Throw(static_cast<jthrowable>(error));
   }

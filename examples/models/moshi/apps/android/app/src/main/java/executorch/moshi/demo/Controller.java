@@ -63,7 +63,6 @@ final class Controller {
   private AudioPump pump;
   private Benchmark benchmark;
   private boolean finished;
-  private boolean hasPrompt;
 
   /** Runs the self-test, and then takes the imported bundle if there is one. */
   Controller(Platform platform) {
@@ -241,15 +240,13 @@ final class Controller {
       session.close();
     }
     session = null;
-    hasPrompt = false;
   }
 
   private void openStream(String text) throws IOException {
     loadWithVoice();
     busy("Starting…");
-    if (session.takesPrompt && (hasPrompt || !text.isEmpty())) {
+    if (session.takesPrompt) {
       session.setPrompt(text);
-      hasPrompt = !text.isEmpty();
     } else {
       session.reset();
     }

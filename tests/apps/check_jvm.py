@@ -1,0 +1,71 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The Android library and the app's controller, on the desktop JVM."""
+
+import os
+import re
+
+import pytest
+
+from examples.models.moshi.info import bundle_info
+
+from .support import JNI, ROOT, attempt, run
+
+CASES = [
+    f"{path.stem}.{name}"
+    for path in sorted(ROOT.glob("tests/apps/java/*Cases.java"))
+    for name in re.findall(r"public static void (\w+)\(\)", path.read_text("utf-8"))
+]
+
+
+@pytest.fixture
+def java(classes, native_build, self_test, tmp_path):
+    def call(case, bundle=self_test):
+        return attempt(
+            *("java", "-Xcheck:jni", "-cp", classes),
+            f"-Djava.library.path={native_build}",
+            *("executorch.moshi.demo.Check", case, bundle, tmp_path),
+            env=os.environ | {"LC_ALL": "C.UTF-8"},
+        )
+
+    return call
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(java, case):
+    result = java(case)
+    # -Xcheck:jni only prints most of what it finds, so nothing else may be there.
+    assert (result.returncode, result.stdout) == (0, "passed\n"), result.stdout
+
+
+def test_a_case_can_fail(java, self_test, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    for path in self_test.iterdir():
+        (other / path.name).write_bytes(path.read_bytes())
+    (other / "clip.txt").write_text("one two")
+    result = java("LibraryCases.translatesFromASimulatedMicrophone", other)
+    assert result.returncode == 1
+    assert 'expected "one two", got "three one' in result.stdout
+
+
+def test_the_memory_estimate_is_that_of_info(java, self_test):
+    result = java("Check.printMemory")
+    assert result.stdout.split()[0] == str(bundle_info(self_test)["memory_bytes"])
+
+
+def test_each_native_method_has_a_function_with_its_types(classes, native_build):
+    header = classes / "executorch_moshi_Native.h"
+    declared = set(re.findall(r"Java_\w+", header.read_text()))
+    symbols = run("nm", "-D", "--defined-only", native_build / "libmoshi_jni.so")
+    assert declared == set(re.findall(r"Java_\w+", symbols))
+    include = os.path.join(os.environ["JAVA_HOME"], "include")
+    folders = [include, f"{include}/linux", JNI.parents[4] / "shared"]
+    folders.append(JNI.parents[5] / "runner/include")
+    run(
+        *("g++", "-std=c++17", "-fsyntax-only", "-include", header),
+        *(f"-I{folder}" for folder in folders),
+        *JNI.glob("*.cpp"),
+    )
