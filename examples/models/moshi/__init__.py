@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from .errors import MoshiError
     from .export_moshi import export
     from .info import bundle_info
+    from .live import Live
     from .native import library_path, runner_path
     from .results import Output, Scores, Stats, Word
     from .session import Session
 
 __all__ = [
+    "Live",
     "MoshiError",
     "Output",
     "Scores",
@@ -31,7 +33,7 @@ __all__ = [
     "runner_path",
 ]
 
-_MODULES = ("errors", "native", "info", "results", "session", "audio", "export_moshi")
+_MODULES = ("errors", "native", "info", "results", "session", "live", "audio", "export_moshi")
 
 
 def __getattr__(name: str) -> Any:

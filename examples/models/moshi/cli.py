@@ -171,6 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     add = verb("run", _run, "stream audio or text through a bundle")
     add("bundle", metavar="BUNDLE")
     add("--input", dest="input_path", metavar="AUDIO", help="- is stdin")
+    add("--mic", action="store_true", help="listen and play live, until Ctrl-C")
     add("--text", dest="turns", metavar="TEXT", help=_TEXT_HELP, **_MANY)
     add("--voice", dest="voices", metavar="VOICE", help=_VOICE_HELP, **_MANY)
     add("--prompt", metavar="TEXT", help="PersonaPlex's role")

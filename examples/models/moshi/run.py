@@ -8,7 +8,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,6 +18,7 @@ from .audio import create_wav, open_audio
 from .bundle import read_manifest
 from .errors import MoshiError
 from .files import check_distinct, whole_file
+from .mic import require_devices, run_mic
 from .results import Output, Stats
 from .session import Session
 
@@ -36,6 +37,7 @@ def run_file(
     voices: Sequence[str | Path] = (),
     prompt: str | None = None,
     vad: bool = False,
+    mic: bool = False,
     **options: Any,
 ) -> None:
     """`turns` are the texts to speak, with "-" for stdin. `options` are Session's."""
@@ -46,6 +48,8 @@ def run_file(
     to_stdout = [flag for flag, path in records.items() if path == "-"]
     if len(to_stdout) > 1:
         raise MoshiError(f"{' and '.join(to_stdout)} cannot all be stdout")
+    if mic and input_path:
+        raise MoshiError("give --mic or --input, not both")
     manifest = read_manifest(bundle)
     sample_rate = manifest.get("sample_rate")
     if type(sample_rate) is not int or sample_rate < 1:
@@ -53,8 +57,11 @@ def run_file(
             f"{bundle} has no sample_rate in its manifest; export it again"
         )
     _check_request(
-        bundle, manifest, bool(input_path), bool(turns), bool(output_path), vad
+        bundle, manifest, mic or bool(input_path), bool(turns), bool(output_path), vad
     )
+    if mic:
+        require_devices(playback=manifest.get("task") != "transcription")
+    faults: list[str] = []
 
     with ExitStack() as stack:
         # Files first, so that a wrong path does not wait for the model to load.
@@ -80,7 +87,11 @@ def run_file(
             session.set_prompt(prompt)
 
         parts = []
-        stream = session.stream(blocks or _pieces(session, turns))
+        stream = (
+            stack.enter_context(closing(run_mic(session, faults.append)))
+            if mic
+            else session.stream(blocks or _pieces(session, turns))
+        )
         for output in _printed(stream, vad, sys.stderr if to_stdout else sys.stdout):
             if write:
                 write(output.audio)
@@ -88,8 +99,10 @@ def run_file(
                 parts.append(replace(output, audio=Output().audio))
         stats, whole = session.stats(), Output.join(parts)
         for flag, file in files.items():
-            file.write(_record(flag, whole, stats).encode())
+            file.write(_record(flag, whole, stats, mic).encode())
     print(summary(stats), file=sys.stderr)
+    if faults:  # only now, so that what was recorded is kept
+        raise MoshiError(faults[0])
 
 
 def _check_request(
@@ -146,9 +159,12 @@ def _printed(outputs: Iterable[Output], vad: bool, file: TextIO) -> Iterator[Out
     print(file=file)
 
 
-def _record(flag: str, whole: Output, stats: Stats) -> str:
+def _record(flag: str, whole: Output, stats: Stats, live: bool) -> str:
     if flag == "--json":
-        return json.dumps(whole.to_json() | {"tail_capped": stats.tail_capped}) + "\n"
+        record = whole.to_json()
+        if live:  # which keeps no tokens
+            record = {key: record[key] for key in ("text", "words")}
+        return json.dumps(record | {"tail_capped": stats.tail_capped}) + "\n"
     return (subtitles.srt if flag == "--srt" else subtitles.webvtt)(whole.words)
 
 

@@ -8,7 +8,7 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,7 @@ class Session:
         self._handle = ctypes.c_void_p()
         self._native.moshi_open(os.fsencode(bundle), options, self._handle)
         self._closer = weakref.finalize(self, self._native.moshi_close, self._handle)
+        self._recall: Callable[[], None] | None = None  # stops a Live that has it
         self._info = c_api.Info()
         self._native.moshi_get_info(self._handle, self._info)
         self.task: str = self._info.task.decode()
@@ -92,6 +93,8 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        if self._recall:
+            self._recall()
         self._closer()
 
     def push(self, audio: ArrayLike) -> None:
@@ -228,6 +231,8 @@ class Session:
     def _open(self) -> ctypes.c_void_p:
         if not self._closer.alive:
             raise MoshiError("the session is closed")
+        if self._recall:
+            raise MoshiError("the session is live; stop its Live first")
         return self._handle
 
 
