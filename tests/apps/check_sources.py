@@ -71,6 +71,10 @@ def test_the_header_compiles_as_c(header):
     run(*AS_C, "-Wstrict-prototypes", "-fsyntax-only", header)
 
 
+def test_the_package_links_to_the_cores_headers_and_has_no_copy():
+    assert [path.name for path in HEADERS if not path.is_symlink()] == ["moshi_audio.h"]
+
+
 @pytest.mark.parametrize("path", SWIFT, ids=lambda path: path.name)
 def test_the_swift_parses_and_its_c_calls_fit_the_headers(path, declarations):
     source = path.read_bytes()
@@ -133,4 +137,4 @@ def test_the_workflows_pass_actionlint(tmp_path):
 
 def test_the_scripts_pass_shellcheck():
     scripts = [*APPS.glob("*/*.sh"), *ROOT.glob("tests/apps/*/*.sh")]
-    run("shellcheck", ROOT / ".ci/apps", *scripts)
+    run("shellcheck", ROOT / ".ci/apps", ROOT / ".ci/arm64", *scripts)

@@ -64,7 +64,8 @@ double cache_bytes(const Json& manifest) {
   for (const Json& program : manifest["programs"].items) {
     sum += bytes_in(program, "voice_bytes");
     if (const auto& inputs = program["inputs"].items; !inputs.empty()) {
-      double& size = caches[inputs.back().string];
+      const std::string& named = program["cache"].string;
+      double& size = caches[named.empty() ? inputs.back().string : named];
       size = std::max(size, bytes_in(program, "cache_bytes"));
     }
   }
