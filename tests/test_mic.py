@@ -7,6 +7,7 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -106,3 +107,13 @@ def test_an_unplugged_microphone_is_an_error_that_loses_nothing(mic, tmp_path):
 def test_a_missing_device_is_a_clear_error(mic, tmp_path, flags, plan, words):
     assert_clean_failure(mic(*flags, **plan), *words)
     assert not list(tmp_path.glob("out.wav*"))
+
+
+def test_the_python_example_of_the_docs(bundle, tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/live.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "bundle").symlink_to(bundle)
+    (tmp_path / "french.wav").symlink_to(EMBEDDED / "clip.wav")
+    monkeypatch.chdir(tmp_path)
+    exec(example.replace("executorch_moshi", "examples.models.moshi"), {})
+    assert capsys.readouterr().out.strip() == TEXT
