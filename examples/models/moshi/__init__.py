@@ -33,7 +33,16 @@ __all__ = [
     "runner_path",
 ]
 
-_MODULES = ("errors", "native", "info", "results", "session", "live", "audio", "export_moshi")
+_MODULES = (
+    "errors",
+    "native",
+    "info",
+    "results",
+    "session",
+    "live",
+    "audio",
+    "export_moshi",
+)
 
 
 def __getattr__(name: str) -> Any:
