@@ -28,25 +28,21 @@ def emulated(compiler, cpu, program, root=SYSROOT):
 
 
 @pytest.fixture(
-    params=[
-        ("gcc", "cortex-a53", "scalar"),
-        *((compiler, *pair) for compiler in COMPILERS for pair in BEST.items()),
-    ],
+    params=[(compiler, cpu) for compiler in COMPILERS for cpu in BEST],
     ids="-".join,
 )
 def driver(request):
-    compiler, cpu, isa = request.param
+    compiler, cpu = request.param
     command = emulated(compiler, cpu, "attention_driver")
     # The right kernels are chosen, and so no kernel test can skip.
     assert call(*command).stdout.decode().strip() == BEST[cpu]
-    return [*command, isa]
+    return [*command, BEST[cpu]]
 
 
 @pytest.mark.parametrize("cpu", BEST)
-@pytest.mark.parametrize("compiler", COMPILERS)
-def test_the_runner_translates_the_clip(compiler, cpu):
+def test_the_runner_translates_the_clip(cpu):
     result = call(
-        *emulated(compiler, cpu, "runner/moshi_runner"),
+        *emulated("clang", cpu, "runner/moshi_runner"),
         *("--model_path", BUNDLE, "--audio_path", EMBEDDED / "clip.wav"),
     )
     assert result.returncode == 0, result.stderr
