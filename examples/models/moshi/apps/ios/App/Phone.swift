@@ -51,17 +51,19 @@ struct Phone: Platform {
     }
     // A coordinated read has iCloud Drive download what is not on the phone yet.
     var refusal: NSError?
-    var outcome: Result<Void, Error> = .success(())
+    var failure: Error?
     NSFileCoordinator().coordinate(readingItemAt: picked, options: [], error: &refusal) { url in
       do {
         try body(url)
       } catch {
-        outcome = .failure(error)
+        failure = error
       }
     }
     if let refusal {
       throw refusal
     }
-    try outcome.get()
+    if let failure {
+      throw failure
+    }
   }
 }
