@@ -65,7 +65,7 @@ def test_a_missing_resource_does_not_link(tmp_path):
     shutil.copytree(ANDROID / "app/src", module / "src")
     (module / "src/main/res/values/strings.xml").unlink()
     result = link(module, "executorch.moshi.demo", tmp_path)
-    assert result.returncode and "string/start" in result.stdout
+    assert result.returncode and "string/app_name" in result.stdout
 
 
 def test_the_library_manifest_links(tmp_path):
