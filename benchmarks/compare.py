@@ -33,6 +33,15 @@ seeded.write_checkpoint(pathlib.Path(sys.argv[1]), getattr(seeded, sys.argv[2]))
 """
 
 
+def seeded_checkpoint(work: Path, model: str) -> Path:
+    checkpoint = work / model
+    if not (checkpoint / "model.safetensors").exists():
+        subprocess.run(
+            [sys.executable, "-c", _SEED, checkpoint, MODELS[model]], check=True
+        )
+    return checkpoint
+
+
 def measured(*arguments: Any) -> tuple[str, dict[str, float]]:
     """Runs Python. Returns its output, its time, and the peak RSS of it and its children."""
     start, peak = time.monotonic(), 0
@@ -67,14 +76,10 @@ def main() -> None:
     parser.add_argument("export_flags", nargs="*")
     args = parser.parse_args()
 
-    checkpoint = args.work / args.model
+    checkpoint = seeded_checkpoint(args.work, args.model)
     bundle = args.work / "".join([args.model, "-bundle", *args.export_flags])
     record = Path(f"{bundle}.json")  # it keeps the export's figures for later runs
     results = json.loads(record.read_text()) if record.exists() else {}
-    if not (checkpoint / "model.safetensors").exists():
-        subprocess.run(
-            [sys.executable, "-c", _SEED, checkpoint, MODELS[args.model]], check=True
-        )
     if not bundle.exists():
         _, results["export"] = measured(
             *("-m", "examples.models.moshi", "export", "--model", checkpoint),

@@ -3,3 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
+import os
+
+# Unset, it would have ExecuTorch try to download Qualcomm's SDK.
+os.environ.setdefault("QNN_SDK_ROOT", "")

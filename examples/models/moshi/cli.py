@@ -15,9 +15,10 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 from .errors import MoshiError
-from .export_moshi import BACKENDS, export
+from .export_moshi import export
 from .files import whole_file
 from .presets import CACHE_TYPES, EMBEDDING_SCHEMES, LINEAR_SCHEMES, PRESETS
+from .target import ATTENTIONS, BACKENDS, COMPUTE_UNITS, PARTS
 
 _SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"
 _TEXT_HELP = "to speak; - is stdin; each further --text changes the speaker"
@@ -161,6 +162,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--qembedding", choices=EMBEDDING_SCHEMES, help="its embedding tables")
     add("--qlinear-codec", choices=LINEAR_SCHEMES, help="Mimi's decoder")
     add("--kv-cache", choices=CACHE_TYPES, help="the temporal transformer's cache")
+    add("--accelerate", metavar="PARTS", help=f"of {','.join(PARTS)} (the first two)")
+    add("--attention", choices=ATTENTIONS["xnnpack"], help="how the caches are kept")
+    add("--compute-units", choices=COMPUTE_UNITS, help="for Core ML (all)")
+    add("--soc", help="the chip for QNN, such as SM8650")
+    add("--shards", type=int, metavar="N", help="temporal programs (by size)")
+    add("--calibration-audio", nargs="+", metavar="AUDIO", help="to quantize for QNN")
+    add("--calibration-text", metavar="TEXT", help="the same for TTS")
+    add("--calibration-voice", metavar="VOICE", help="the voice to say it in")
     add(
         "--jobs",
         type=int,

@@ -10,16 +10,20 @@ python -m examples.models.moshi.export_moshi --model SOURCE --output-dir BUNDLE
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from .backends.qnn_sdk import check_sdk, sdk_environment
 from .bundle import staged_bundle
+from .calibration import Sample, write_calibrated
 from .config import MAX_CONTEXT
 from .errors import MoshiError
 from .plan import plan_programs
 from .presets import choose_quantization
+from .target import choose_target
 
-BACKENDS = ("xnnpack",)
+_MAX_COREML_STATE = 2**15 - 1  # Core ML indexes its state with 16 bits
 
 
 def export(
@@ -39,6 +43,14 @@ def export(
     qembedding: str | None = None,
     qlinear_codec: str | None = None,
     kv_cache: str | None = None,
+    accelerate: str | Sequence[str] | None = None,
+    attention: str | None = None,
+    compute_units: str | None = None,
+    soc: str | None = None,
+    shards: int | None = None,
+    calibration_audio: str | Path | Sequence[str | Path] | None = None,
+    calibration_text: str | None = None,
+    calibration_voice: str | Path | None = None,
     jobs: int | None = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> Path:
@@ -49,14 +61,28 @@ def export(
     quantization = choose_quantization(
         quantize, qlinear, qlinear_group_size, qembedding, qlinear_codec, kv_cache
     )
-    if backend not in BACKENDS:
-        raise MoshiError(f"--backend must be {' or '.join(BACKENDS)}, not {backend}")
+    target = choose_target(
+        backend, quantization, accelerate, attention, compute_units, soc
+    )
+    if target.attention_of("temporal") != "kernel":
+        if kv_cache:
+            raise MoshiError("--kv-cache applies only to the CPU's attention kernel")
+        quantization = replace(quantization, kv_cache=target.cache_type("temporal"))
+    if backend == "coreml" and (context or 0) > _MAX_COREML_STATE:
+        raise MoshiError(f"--context must be at most {_MAX_COREML_STATE} for Core ML")
     if context is not None and not 1 <= context <= MAX_CONTEXT:
         raise MoshiError(
             f"--context must be from 1 to {MAX_CONTEXT} frames, not {context}"
         )
-    if jobs is not None and jobs < 1:
-        raise MoshiError(f"--jobs must be 1 or more, not {jobs}")
+    for flag, count in (("--jobs", jobs), ("--shards", shards)):
+        if count is not None and count < 1:
+            raise MoshiError(f"{flag} must be 1 or more, not {count}")
+    if backend == "qnn":
+        sdk_environment()
+    if isinstance(calibration_audio, (str, Path)):
+        calibration_audio = [calibration_audio]
+    sample = Sample(calibration_audio or (), calibration_text, calibration_voice)
+    sample.check(target)
 
     started = time.monotonic()
     with staged_bundle(output_dir) as folder:
@@ -64,8 +90,10 @@ def export(
         # These import PyTorch, which can wait until the arguments are known to be good.
         from .checkpoint import Checkpoint, open_model
         from .manifest import write_attribution, write_manifest
-        from .workers import default_jobs, write_programs
+        from .workers import call_in_worker, default_jobs, write_programs
 
+        if backend == "qnn":
+            call_in_worker(target, check_sdk, target)
         checkpoint = open_model(
             model, revision, lora=lora, codec_only=codec_only, codebooks=codebooks
         )
@@ -79,16 +107,31 @@ def export(
             checkpoint = checkpoint.with_context(context or trained)
             checkpoint = checkpoint.with_guidance() if guidance else checkpoint
             lm = checkpoint.config.lm
-        elif context or guidance or lora:
+        elif context or guidance or lora or shards:
             raise MoshiError(
-                "--context, --guidance and --lora do not apply to the codec alone"
+                "--context, --guidance, --lora and --shards do not apply to the codec alone"
             )
         write_attribution(folder, checkpoint.source, quantization)
-        specs = plan_programs(checkpoint, lm)
-        programs = write_programs(
-            folder, checkpoint, specs, quantization, jobs or default_jobs(), progress
+        specs = plan_programs(checkpoint, lm, "depth" in target.accelerate, shards)
+        if not any(target.backend_of(spec.component) == backend for spec in specs):
+            raise MoshiError(
+                f"this model has no {' or '.join(target.accelerate)} for {backend}; "
+                "name a part that it has with --accelerate"
+            )
+        work = (
+            folder,
+            checkpoint,
+            specs,
+            quantization,
+            target,
+            jobs or default_jobs(),
+            progress,
         )
-        write_manifest(folder, checkpoint, backend, quantization, specs, programs)
+        if any(target.calibrates(spec.component) for spec in specs):
+            programs = write_calibrated(*work, sample)
+        else:
+            programs = write_programs(*work)
+        write_manifest(folder, checkpoint, target, quantization, specs, programs)
         size = sum(path.stat().st_size for path in folder.iterdir())
     progress(
         f"Wrote {output_dir}: {size / 1e6:,.1f} MB in {time.monotonic() - started:.0f} s"

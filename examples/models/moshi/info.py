@@ -27,7 +27,7 @@ _COPIED = (
     "card",
 )
 # Only some bundles have these.
-_OPTIONAL = ("sampling", "guidance", "lora")
+_OPTIONAL = ("sampling", "guidance", "lora", "target")
 
 
 def bundle_info(bundle: str | Path, context: int | None = None) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
     def cache_bytes(*components: str) -> int:
         # Programs that name the same cache share it.
         sizes = {
-            p["inputs"][-1]: p["cache_bytes"]
+            p["cache"]: p["cache_bytes"]
             for p in programs
             if p["component"] in components
         }
@@ -73,7 +73,7 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         "runtime": _RUNTIME_BYTES,
     }
     files = [folder / name for name in manifest["files"]]
-    shown = ("name", "bytes", "delegate_calls", "other_operators", "notes")
+    shown = ("name", "backend", "bytes", "delegate_calls", "other_operators", "notes")
     return {
         **{key: manifest[key] for key in _COPIED},
         **{key: manifest.get(key) for key in _OPTIONAL},
@@ -83,6 +83,16 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         "memory": memory,
         "programs": [{key: program[key] for key in shown} for program in programs],
     }
+
+
+def _placement(info: dict[str, Any]) -> str:
+    target = info["target"] or {}
+    if not target.get("accelerate"):
+        return info["backend"]
+    return (
+        f"{info['backend']} ({target['soc'] or target['compute_units']}, "
+        f"{target['weights']}) for {', '.join(target['accelerate'])}"
+    )
 
 
 def format_info(info: dict[str, Any]) -> str:
@@ -95,7 +105,7 @@ def format_info(info: dict[str, Any]) -> str:
     parts = ", ".join(f"{name} {megabytes(n)}" for name, n in info["memory"].items())
     lines = [
         f"Model         {info['model']} ({info['task']})",
-        f"Back end      {info['backend']}, bundle format {info['format_version']}",
+        f"Back end      {_placement(info)}, bundle format {info['format_version']}",
         f"Quantization  {preset}: "
         + ", ".join(f"{k} {v}" for k, v in settings.items()),
         f"Audio         {info['sample_rate']} Hz, {info['frame_size']} samples a frame, "
@@ -104,7 +114,7 @@ def format_info(info: dict[str, Any]) -> str:
         f"On disk       {megabytes(info['bundle_bytes'])}",
         f"Memory        {megabytes(info['memory_bytes'])}: {parts}",
         "",
-        f"{'Program':<20}{'Size':>11}  Delegate calls  Other operators",
+        f"{'Program':<20}{'Size':>11}  Back end  Delegate calls  Other operators",
     ]
     for program in info["programs"]:
         others = ", ".join(
@@ -113,7 +123,7 @@ def format_info(info: dict[str, Any]) -> str:
         )
         lines.append(
             f"{program['name']:<20}{megabytes(program['bytes']):>11}"
-            f"{program['delegate_calls']:>16}  {others}"
+            f"  {program['backend']:<8}{program['delegate_calls']:>16}  {others}"
         )
         lines += [f"  {note}" for note in program["notes"]]
     return "\n".join(lines)

@@ -20,6 +20,7 @@ from .plan import ProgramSpec
 from .presets import Quantization
 from .programs import VOICE_ROWS
 from .source import Source
+from .target import Target
 
 _LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
 # The strengths that Kyutai's own examples use.
@@ -32,7 +33,7 @@ _TONE = (430, 1268, 381, 1611, 1095, 1495, 56, 472)
 def write_manifest(
     folder: Path,
     checkpoint: Codec,
-    backend: str,
+    target: Target,
     quantization: Quantization,
     specs: list[ProgramSpec],
     programs: list[dict[str, Any]],
@@ -47,7 +48,8 @@ def write_manifest(
         "model": checkpoint.source.name,
         "revision": checkpoint.source.revision,
         "task": "codec",
-        "backend": backend,
+        "backend": target.backend,
+        "target": asdict(target),
         "executorch": importlib.metadata.version("executorch"),
         "quantization": asdict(quantization),
         "sample_rate": checkpoint.mimi_config.sample_rate,

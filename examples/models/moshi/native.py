@@ -89,7 +89,7 @@ def _built() -> Path:
 def _build(folder: Path) -> None:
     print("Building the C++ runner, once ...", file=sys.stderr, flush=True)
     with tempfile.TemporaryDirectory(prefix="build-", dir=folder.parent) as work:
-        build_project(SOURCE, Path(work))
+        build_project(SOURCE, Path(work), _backend_options())
         staged = Path(work) / "staged"
         staged.mkdir()
         for name in (_LIBRARY, _PROGRAM):
@@ -97,10 +97,21 @@ def _build(folder: Path) -> None:
         staged.rename(folder)
 
 
+def _backend_options() -> list[str]:
+    """The accelerators that the wheel has, and that this machine can use."""
+    libraries = _executorch_folder() / "lib"
+    usable = {"coreml": True, "qnn": os.environ.get("QNN_SDK_ROOT")}
+    return [
+        f"-DMOSHI_{name.upper()}=ON"
+        for name, wanted in usable.items()
+        if wanted and any(libraries.glob(f"libexecutorch_backend_{name}.*"))
+    ]
+
+
 def _fingerprint() -> str:
     # The library finds ExecuTorch by its path, so that is part of the key.
     identity = f"{importlib.metadata.version('executorch')} {_executorch_folder()}"
-    digest = hashlib.sha256(identity.encode())
+    digest = hashlib.sha256(" ".join([identity, *_backend_options()]).encode())
     for path in sorted(SOURCE.rglob("*")):
         if path.suffix in (".cpp", ".h", ".txt"):
             digest.update(str(path.relative_to(SOURCE)).encode() + path.read_bytes())

@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 from .config import LMConfig
+from .errors import MoshiError
 
 if TYPE_CHECKING:
     from .checkpoint import Codec
@@ -40,25 +41,35 @@ class ProgramSpec:
     span: range = range(0)  # temporal layers, or a depth step
 
 
-def plan_programs(codec: "Codec", config: LMConfig | None) -> list[ProgramSpec]:
-    """Each stage's programs are in the order in which it runs them."""
+def plan_programs(
+    codec: "Codec",
+    config: LMConfig | None,
+    split_depth: bool = False,
+    shards: int | None = None,
+) -> list[ProgramSpec]:
+    """Each stage's programs are in the order in which it runs them.
+
+    `split_depth` keeps the tables and heads out of every depth transformer.
+    """
     specs = [ProgramSpec("encoder", "encoder", ("encode",))] * (
         codec.input_codebooks > 0
     )
     if config:
         specs += [ProgramSpec("voice", "voice", ("voice",))] * bool(config.voice)
         specs.append(ProgramSpec("embedding", "embedding", ("temporal",)))
-        for i, layers in enumerate(_shards(config)):
+        for i, layers in enumerate(_shards(config, shards)):
             specs.append(
                 ProgramSpec(f"temporal_{i}", "temporal", ("temporal",), layers)
             )
-        specs += _depth_programs(config.schedule[: config.output_codebooks])
+        specs += _depth_programs(
+            config.schedule[: config.output_codebooks], split_depth
+        )
     return specs + [ProgramSpec("decoder", "decoder", ("decode",))] * (
         codec.output_codebooks > 0
     )
 
 
-def _depth_programs(schedule: tuple[int, ...]) -> Iterator[ProgramSpec]:
+def _depth_programs(schedule: tuple[int, ...], split: bool) -> Iterator[ProgramSpec]:
     def one_step(component: Component, step: int) -> ProgramSpec:
         return ProgramSpec(
             f"{component}_{step}", component, (f"depth_{step}",), range(step, step + 1)
@@ -66,7 +77,7 @@ def _depth_programs(schedule: tuple[int, ...]) -> Iterator[ProgramSpec]:
 
     for weight_set in dict.fromkeys(schedule):
         steps = [step for step, used in enumerate(schedule) if used == weight_set]
-        if len(steps) == 1:
+        if len(steps) == 1 and not split:
             yield one_step("depth", steps[0])
             continue
         yield from (one_step("depth_embedding", step) for step in steps)
@@ -80,10 +91,16 @@ def _depth_programs(schedule: tuple[int, ...]) -> Iterator[ProgramSpec]:
         yield from (one_step("depth_head", step) for step in steps)
 
 
-def _shards(config: LMConfig) -> list[range]:
+def _shards(config: LMConfig, count: int | None) -> list[range]:
     sizes = config.temporal
     matrices = 6 if config.voice else 4
     layer_weights = sizes.dim * (matrices * sizes.dim + 3 * sizes.hidden_dim)
-    count = math.ceil(sizes.num_layers / max(1, MAX_SHARD_WEIGHTS // layer_weights))
+    if count and count > sizes.num_layers:
+        raise MoshiError(
+            f"--shards must be at most the {sizes.num_layers} layers, not {count}"
+        )
+    count = count or math.ceil(
+        sizes.num_layers / max(1, MAX_SHARD_WEIGHTS // layer_weights)
+    )
     edges = [sizes.num_layers * i // count for i in range(count + 1)]
     return [range(*pair) for pair in pairwise(edges)]

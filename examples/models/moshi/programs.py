@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from . import mimi_weights, weights
+from .backends.window import Window
 from .checkpoint import Checkpoint, Codec
 from .mimi import MimiDecoder, MimiEncoder
 from .plan import Component, ProgramSpec
@@ -34,6 +35,8 @@ class Program:
     cache_name: str = ""  # programs with the same one share their caches
     history: dict[str, Tensor] = field(default_factory=dict)  # returned, updated
     caches: dict[str, Tensor] = field(default_factory=dict)  # updated in place
+    tokens: int = 1  # that its transformer takes in a step
+    window: Window | None = None  # once its attention is static
 
     def arguments(self) -> tuple[Tensor | list[Tensor], ...]:
         lists = [list(group.values()) for group in (self.history, self.caches) if group]
@@ -124,6 +127,7 @@ def _encoder(codec: Codec) -> Program:
         "encoder",
         {"input_pcm": torch.zeros(1, config.frame_size, 1)},
         "input_codes",
+        config.tokens_per_frame,
     )
 
 
@@ -134,6 +138,7 @@ def _decoder(codec: Codec) -> Program:
         "decoder",
         {"output_codes": _integers(1, codebooks)},
         "output_pcm",
+        codec.mimi_config.tokens_per_frame,
     )
 
 
@@ -142,6 +147,7 @@ def _codec(
     side: Component,
     data: dict[str, Tensor],
     output: str,
+    tokens: int,
 ) -> Program:
     history = {f"{side}_history.{i}": h for i, h in enumerate(module.empty_history())}
     return Program(
@@ -151,4 +157,5 @@ def _codec(
         [output, *history],
         cache_name=f"{side}_cache",
         history=history,
+        tokens=tokens,
     )

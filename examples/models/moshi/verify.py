@@ -117,7 +117,7 @@ def verify(
             session.set_voice(embedding)
         measured = _measure(session, trace)
 
-    limits = _thresholds(info["quantization"], dtype)
+    limits = _thresholds(info, dtype)
     faults = _faults(measured, limits)
     return {
         "passed": not faults,
@@ -168,13 +168,18 @@ def _dtype_that_fits(checkpoint: Codec) -> str:
     return "float32" if 6 * parameters < 0.75 * memory else "bfloat16"
 
 
-def _thresholds(quantization: dict[str, Any], reference_dtype: str) -> Thresholds:
+def _thresholds(info: dict[str, Any], reference_dtype: str) -> Thresholds:
+    quantization = info["quantization"]
+    # An accelerator computes in 16 bits at best, which is held to the 8-bit limits.
+    halved = set((info["target"] or {}).get("accelerate", ()))
     used = {quantization[key] for key in ("qlinear", "qembedding", "kv_cache")}
     exact = used == {"none", "fp32"} and reference_dtype == "float32"
+    exact &= not halved & {"temporal", "depth"}
     level = "int4" if used & {"8da4w", "4w"} else "none" if exact else "int8"
-    return Thresholds(
-        0.95, *_LANGUAGE_MODEL[level], _DECODER[quantization["qlinear_codec"]]
-    )
+    decoder = _DECODER[quantization["qlinear_codec"]]
+    if "decoder" in halved:
+        decoder = min(decoder, _DECODER["8da8w"])
+    return Thresholds(0.95, *_LANGUAGE_MODEL[level], decoder)
 
 
 def _measure(session: Session, trace: Trace) -> dict[str, Any]:

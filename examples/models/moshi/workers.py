@@ -14,19 +14,22 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import loky
 from tqdm import tqdm
 
+from .backends.qnn_sdk import sdk_environment
 from .checkpoint import Codec
 from .errors import MoshiError
 from .plan import ProgramSpec
 from .presets import Quantization
+from .target import Target
 
 _MAX_DEFAULT_JOBS = 4
 _MEMORY_PER_JOB = 7e9  # what a worker needs at most, and room for everything else
@@ -44,44 +47,72 @@ def write_programs(
     checkpoint: Codec,
     specs: Sequence[ProgramSpec],
     quantization: Quantization,
+    target: Target,
     jobs: int,
     progress: Callable[[str], None],
+    trace: Path | None = None,
 ) -> list[dict[str, Any]]:
     """Writes each .pte file. Returns their manifest entries, in the order of `specs`."""
     jobs = min(jobs, len(specs))
     progress(f"Quantizing and lowering {len(specs)} programs, {jobs} at a time")
-    environment = {
-        "OMP_NUM_THREADS": str(max(1, loky.cpu_count() // jobs)),
-        # PyTorch and ExecuTorch keep every program's weights in their caches, so a
-        # worker that has grown by this much is replaced. It needs psutil.
-        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e9",
-    }
-    warnings.filterwarnings(
-        "ignore", "A worker was restarted|A worker stopped", module="loky"
-    )
-    pool = loky.ProcessPoolExecutor(jobs, initializer=_start, env=environment)
     entries = {}
-    try:
+    with _pool(jobs, target) as pool:
         # The many short depth steps go last, so that the workers finish together.
         queue = sorted(specs, key=lambda spec: spec.component.startswith("depth"))
         futures = [
-            pool.submit(_write, folder, checkpoint, s, quantization) for s in queue
+            pool.submit(_write, folder, checkpoint, s, quantization, target, trace)
+            for s in queue
         ]
         for future in as_completed(futures):
             entry = future.result()
             entries[entry["name"]] = entry
             progress(
                 f"[{len(entries)}/{len(specs)}] {entry['name']}, {entry['bytes'] / 1e6:,.1f} MB"
+                + (f": {_delegation(entry)}" if target.accelerate else "")
             )
             for note in entry["notes"]:
                 progress(f"  {note}")
+    return [entries[spec.name] for spec in specs]
+
+
+def call_in_worker(
+    target: Target, function: Callable[..., None], *arguments: Any
+) -> None:
+    with _pool(1, target) as pool:
+        pool.submit(function, *arguments).result()
+
+
+def _delegation(entry: dict[str, Any]) -> str:
+    inside, outside = entry["delegated_operators"], entry["other_operators"]
+    calls = entry["delegate_calls"]
+    left = ", ".join(f"{n} {name.split('::')[-1]}" for name, n in outside.items())
+    return (
+        f"{inside} of {inside + sum(outside.values())} operators on {entry['backend']}, "
+        f"in {calls} partition{'s' * (calls != 1)}{left and f'; left: {left}'}"
+    )
+
+
+@contextmanager
+def _pool(jobs: int, target: Target) -> Iterator[loky.ProcessPoolExecutor]:
+    environment = {
+        "OMP_NUM_THREADS": str(max(1, loky.cpu_count() // jobs)),
+        # PyTorch and ExecuTorch keep every program's weights in their caches, so a
+        # worker that has grown by this much is replaced. It needs psutil.
+        "LOKY_MAX_MEMORY_LEAK_SIZE": "1e9",
+        **(sdk_environment() if target.backend == "qnn" else {}),
+    }
+    warnings.filterwarnings(
+        "ignore", "A worker was restarted|A worker stopped", module="loky"
+    )
+    pool = loky.ProcessPoolExecutor(jobs, initializer=_start, env=environment)
+    try:
+        yield pool
     except BrokenProcessPool as error:
         raise MoshiError(
             "an export worker died, most likely for lack of memory; try --jobs 1"
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
-    return [entries[spec.name] for spec in specs]
 
 
 def _start() -> None:
@@ -97,12 +128,12 @@ def _start() -> None:
 
 
 def _write(
-    folder: Path, checkpoint: Codec, spec: ProgramSpec, quantization: Quantization
+    folder: Path, checkpoint: Codec, spec: ProgramSpec, *options: Any
 ) -> dict[str, Any]:
     try:
         from .lowering import write_program
 
-        return write_program(folder, checkpoint, spec, quantization)
+        return write_program(folder, checkpoint, spec, *options)
     except (MoshiError, OSError, MemoryError):
         raise
     except Exception as error:

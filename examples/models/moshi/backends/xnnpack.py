@@ -21,8 +21,11 @@ from ..mimi import MimiDecoder
 from ..presets import Quantization
 from ..programs import Program
 from ..quantize import quantize_embeddings, quantize_linears
+from ..target import Target
 from ..voice_model import CrossAttention
 from .ring_attention import RingAttention, VoiceAttention, fuse_linears
+from .static_attention import make_static
+from .transforms import decoder_keeps_float
 
 
 class FusedFeedForward(nn.Module):
@@ -60,9 +63,11 @@ def _mean(x: Tensor) -> Tensor:
     return pooled.view(*x.shape[:2], 1)
 
 
-def prepare(program: Program, quantization: Quantization) -> list[str]:
+def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
     """Transforms and quantizes in place. Returns notes on layers that fell back."""
     module = program.module
+    if target.attention_of(program.component) != "kernel":
+        make_static(program, target)
     int8 = program.component == "temporal" and quantization.kv_cache == "int8"
     for parent in list(module.modules()):
         for name, child in list(parent.named_children()):
@@ -80,9 +85,7 @@ def prepare(program: Program, quantization: Quantization) -> list[str]:
     if program.component == "encoder":
         return []
     if isinstance(module, MimiDecoder):
-        keep = dict.fromkeys(
-            module.seanet.sample_rate_layers(), "it works on single samples"
-        )
+        keep = decoder_keeps_float(module)
         return quantize_linears(module, quantization.qlinear_codec, group_size, keep)
     notes = quantize_embeddings(module, quantization.qembedding)
     return notes + quantize_linears(module, quantization.qlinear, group_size)
@@ -97,6 +100,8 @@ def lower(program: Program) -> ExecutorchProgramManager:
         example_inputs=program.arguments(),
     )
     # One partitioner for quantized and float operators makes the fewest partitions.
-    partitioner = XnnpackPartitioner(configs=[*ALL_PARTITIONER_CONFIGS, EluConfig])
+    # ExecuTorch 1.6 lists ELU itself, and refuses it twice.
+    configs = list(dict.fromkeys([*ALL_PARTITIONER_CONFIGS, EluConfig]))
+    partitioner = XnnpackPartitioner(configs=configs)
     manager.to_edge_transform_and_lower([partitioner]).to_executorch()
     return manager.export_program

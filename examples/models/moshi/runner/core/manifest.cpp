@@ -125,6 +125,23 @@ Error read_vocabulary(const std::string& path, Manifest& manifest) {
   return read.error();
 }
 
+std::optional<WindowSpec> read_window(Reader& read, const Json& json) {
+  if (json.keys.empty()) {
+    return std::nullopt;
+  }
+  const std::string& rings = json["rings"].string;
+  read.check(rings == "inputs" || rings == "state", "rings");
+  return WindowSpec{
+      json["name"].string,
+      read.integer(json, "size"),
+      read.integer(json, "tokens", 1, 64),
+      read.integer(json, "head_dim"),
+      read.number(json["max_period"], "max_period", 0, 1e30),
+      rings == "state",
+      static_cast<float>(read.number(json["masked"], "masked", -1e30, -1)),
+      read.integer(json, "voice_slots", 0)};
+}
+
 void read_language_model(Reader& read, const Json& json, Manifest& m) {
   m.text_card = read.integer(json, "text_card", 4);
   m.text_logits = read.integer(json, "text_logits", 1, m.text_card);
@@ -242,7 +259,8 @@ Result<Manifest> read_manifest(const std::string& folder) {
          read.bytes(program, "bytes"),
          read.bytes(program, "bytes_per_frame"),
          read.strings(program["inputs"], "inputs"),
-         read.strings(program["outputs"], "outputs")});
+         read.strings(program["outputs"], "outputs"),
+         read_window(read, program["window"])});
   }
   const Json& stages = json["stages"];
   for (const std::string& stage : stages.keys) {

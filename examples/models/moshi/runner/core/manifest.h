@@ -19,6 +19,18 @@ namespace moshi {
 
 constexpr int kFormatVersion = 1;
 
+/// For a program with static attention.
+struct WindowSpec {
+  std::string name; // starts the names of its buffers
+  int size;
+  int tokens; // in a step
+  int head_dim;
+  double max_period; // RoPE's base, or 0 for no rotation
+  bool in_model; // the rings are the program's own state
+  float masked; // what a mask adds to the score of a key that is not seen
+  int voice_slots; // 0 without cross-attention
+};
+
 struct ProgramSpec {
   std::string name;
   std::string path;
@@ -26,6 +38,7 @@ struct ProgramSpec {
   int64_t bytes_per_frame;
   std::vector<std::string> inputs; // buffer names
   std::vector<std::string> outputs;
+  std::optional<WindowSpec> window;
 };
 
 struct Sampling {

@@ -12,9 +12,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <mutex>
 
 #include <executorch/extension/data_loader/mmap_data_loader.h>
 #include <executorch/extension/tensor/tensor_ptr_maker.h>
+#include <executorch/runtime/backend/interface.h>
 
 namespace moshi {
 namespace {
@@ -24,6 +26,25 @@ using executorch::runtime::FreeableBuffer;
 using executorch::runtime::TensorInfo;
 
 constexpr const char* kMethod = "forward";
+
+struct Accelerator {
+  const char* id;
+  const char* name;
+  const char* to_build;
+  const char* to_load;
+};
+
+constexpr Accelerator kAccelerators[] = {
+    {"QnnBackend",
+     "QNN",
+     "-DMOSHI_QNN=ON, which Python's build has if QNN_SDK_ROOT is set",
+     "check that the QNN SDK's libraries are on LD_LIBRARY_PATH, and that the "
+     "bundle is for this chip and SDK"},
+    {"CoreMLBackend",
+     "Core ML",
+     "-DMOSHI_COREML=ON, on macOS or for iOS",
+     "it needs iOS 18 or macOS 15, and disk space to compile in"},
+};
 
 /// Maps the file. XNNPACK unmaps each weight once it has packed it. Embedding
 /// tables stay mapped, and are paged in now so that no frame waits for the
@@ -73,7 +94,10 @@ Error check_size(const ProgramSpec& spec) {
 }
 
 /// Gives one of ExecuTorch's loading errors a message.
-Error explain(const ProgramSpec& spec, Error error) {
+Error explain(
+    const ProgramSpec& spec,
+    Error error,
+    const char* advice = nullptr) {
   if (error == Error::Ok) {
     return error;
   }
@@ -83,7 +107,9 @@ Error explain(const ProgramSpec& spec, Error error) {
       "cannot load %s (%s); %s",
       spec.path.c_str(),
       LogCapture::reason(error),
-      memory ? "`info` gives the memory needed" : "export the bundle again");
+      memory       ? "`info` gives the memory needed"
+          : advice ? advice
+                   : "export the bundle again");
 }
 
 Error mismatch(const ProgramSpec& spec, const char* what) {
@@ -112,21 +138,44 @@ Buffer* find_or_add(
 
 } // namespace
 
-Result<std::unique_ptr<Program>> Program::open(
-    const ProgramSpec& spec,
-    Buffers& buffers) {
+Result<std::unique_ptr<Program>>
+Program::open(const ProgramSpec& spec, Buffers& buffers, Trace& trace) {
   MOSHI_TRY(check_size(spec));
   Result<MmapDataLoader> file = MmapDataLoader::from(
       spec.path.c_str(), MmapDataLoader::MlockConfig::NoMlock);
   MOSHI_TRY(explain(spec, file.error()));
   std::unique_ptr<Program> program(
-      new Program(spec, std::make_unique<Loader>(std::move(*file))));
+      new Program(spec, std::make_unique<Loader>(std::move(*file)), trace));
   MOSHI_TRY(explain(
       spec,
       program->load(
           executorch::runtime::Program::Verification::InternalConsistency)));
+  MOSHI_TRY(program->find_backends());
   MOSHI_TRY(program->tie(buffers));
+  if (spec.window && !program->window_.emplace(spec).bind(buffers)) {
+    return mismatch(spec, "its attention window");
+  }
   return program;
+}
+
+Error Program::find_backends() {
+  const auto meta = method_meta(kMethod);
+  MOSHI_TRY(explain(spec_, meta.error()));
+  for (const Accelerator& accelerator : kAccelerators) {
+    if (!meta->uses_backend(accelerator.id)) {
+      continue;
+    }
+    if (executorch::runtime::get_backend_class(accelerator.id) == nullptr) {
+      return fail(
+          Error::NotSupported,
+          "%s needs %s, which this runner was built without; build it with %s",
+          spec_.path.c_str(),
+          accelerator.name,
+          accelerator.to_build);
+    }
+    accelerator_advice_ = accelerator.to_load;
+  }
+  return Error::Ok;
 }
 
 Error Program::tie(Buffers& buffers) {
@@ -170,12 +219,25 @@ Error Program::prepare() {
   MOSHI_TRY(explain(spec_, xnnpack.set_option("weight_cache_enabled", false)));
   MOSHI_TRY(
       explain(spec_, options.set_options("XnnpackBackend", xnnpack.view())));
-  MOSHI_TRY(explain(spec_, load_method(kMethod, nullptr, nullptr, &options)));
+  // QNN's delegate reads its table of contexts without a lock.
+  static std::mutex one_accelerator;
+  std::unique_lock<std::mutex> lock(one_accelerator, std::defer_lock);
+  if (accelerator_advice_ != nullptr) {
+    lock.lock();
+  }
+  MOSHI_TRY(explain(
+      spec_,
+      load_method(kMethod, nullptr, nullptr, &options),
+      accelerator_advice_));
   method_ = methods_.at(kMethod).method.get();
   return Error::Ok;
 }
 
 Error Program::run() {
+  if (window_) {
+    window_->before_run();
+    MOSHI_TRY(trace_.write_inputs(spec_, window_->step()));
+  }
   Error error = Error::Ok;
   for (size_t i = 0; i < inputs_.size() && error == Error::Ok; ++i) {
     error = method_->set_input(executorch::runtime::EValue(*inputs_[i]), i);
@@ -193,6 +255,10 @@ Error Program::run() {
         outputs_[i]->data(),
         tensor.const_data_ptr(),
         std::min(tensor.nbytes(), outputs_[i]->bytes()));
+  }
+  if (window_) {
+    window_->after_run();
+    MOSHI_TRY(trace_.write_rows(spec_));
   }
   return Error::Ok;
 }

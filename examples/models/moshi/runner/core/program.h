@@ -7,55 +7,30 @@
 
 #pragma once
 
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor_ptr.h>
 
+#include "core/buffer.h"
 #include "core/error.h"
 #include "core/manifest.h"
+#include "core/trace.h"
+#include "core/window.h"
 
 namespace moshi {
-
-/// Zeroed storage for one named tensor.
-class Buffer {
- public:
-  Buffer(executorch::aten::ScalarType type, size_t bytes)
-      : type_(type), bytes_(bytes), lines_(bytes / sizeof(Line) + 2) {}
-
-  void* data() {
-    return lines_.data();
-  }
-  size_t bytes() const {
-    return bytes_;
-  }
-  bool holds(executorch::aten::ScalarType type, size_t bytes) const {
-    return type == type_ && bytes == bytes_;
-  }
-
- private:
-  struct alignas(64) Line {
-    char bytes[64];
-  };
-
-  executorch::aten::ScalarType type_;
-  size_t bytes_;
-  std::vector<Line> lines_; // with one to spare: XNNPACK reads past the end
-};
-
-using Buffers = std::map<std::string, std::unique_ptr<Buffer>>;
 
 /// A Module whose inputs and outputs are tied to buffers once, at load, because
 /// Module::execute allocates on every call.
 class Program : private executorch::extension::Module {
  public:
-  /// Maps the file, and finds or adds its buffers. `spec` must outlive it.
-  static Result<std::unique_ptr<Program>> open(
-      const ProgramSpec& spec,
-      Buffers& buffers);
+  /// Maps the file, and finds or adds its buffers. `spec` and `trace` must
+  /// outlive it.
+  static Result<std::unique_ptr<Program>>
+  open(const ProgramSpec& spec, Buffers& buffers, Trace& trace);
 
   /// Packs the weights, which is the slow part. Programs may do it at once.
   Error prepare();
@@ -69,12 +44,17 @@ class Program : private executorch::extension::Module {
  private:
   Program(
       const ProgramSpec& spec,
-      std::unique_ptr<executorch::runtime::DataLoader> loader)
-      : Module(std::move(loader)), spec_(spec) {}
+      std::unique_ptr<executorch::runtime::DataLoader> loader,
+      Trace& trace)
+      : Module(std::move(loader)), spec_(spec), trace_(trace) {}
 
+  Error find_backends();
   Error tie(Buffers& buffers);
 
   const ProgramSpec& spec_;
+  Trace& trace_;
+  const char* accelerator_advice_ = nullptr; // null for the CPU alone
+  std::optional<Window> window_;
   executorch::runtime::Method* method_ = nullptr;
   std::vector<executorch::extension::TensorPtr> inputs_;
   std::vector<Buffer*> outputs_;

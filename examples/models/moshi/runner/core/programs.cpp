@@ -67,6 +67,7 @@ Error Programs::load(const Manifest& manifest, int threads) {
   if (!register_ring_attention()) {
     return fail(Error::Internal, "ExecuTorch has no room for another kernel");
   }
+  MOSHI_TRY(trace_.open(buffers_));
   std::vector<Program*> opened;
   for (const ProgramSpec& spec : manifest.programs) {
     if (programs_.count(spec.name) > 0) {
@@ -76,7 +77,8 @@ Error Programs::load(const Manifest& manifest, int threads) {
           manifest.path.c_str(),
           spec.name.c_str());
     }
-    Result<std::unique_ptr<Program>> program = Program::open(spec, buffers_);
+    Result<std::unique_ptr<Program>> program =
+        Program::open(spec, buffers_, trace_);
     MOSHI_TRY(program.error());
     opened.push_back(program->get());
     programs_[spec.name] = std::move(*program);

@@ -33,7 +33,7 @@ class Stage {
 
 /// A bundle's .pte programs, and the named buffers through which they talk.
 /// A program reads its inputs from the buffers, and its outputs are copied back
-/// to them. They hold all the state that there is.
+/// to them. They hold all the state that a new stream could see.
 class Programs {
  public:
   /// `manifest` must outlive this object.
@@ -59,6 +59,7 @@ class Programs {
 
   const Manifest* manifest_ = nullptr;
   Buffers buffers_;
+  Trace trace_;
   std::map<std::string, std::unique_ptr<Program>> programs_;
 };
 

@@ -1,0 +1,41 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""What more than one back end uses."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.passes import MemoryPlanningPass
+from torch import nn
+
+from ..mimi import MimiDecoder
+
+
+def replace_modules(
+    root: nn.Module, rules: Mapping[type, Callable[[Any], nn.Module]]
+) -> None:
+    """Swaps each descendant whose class has a rule for what the rule makes of it."""
+    for name, child in list(root.named_children()):
+        if type(child) in rules:
+            setattr(root, name, rules[type(child)](child))
+        else:
+            replace_modules(child, rules)
+
+
+def decoder_keeps_float(module: nn.Module) -> dict[nn.Linear, str]:
+    if not isinstance(module, MimiDecoder):
+        return {}
+    layers = module.seanet.sample_rate_layers()
+    return dict.fromkeys(layers, "it works on single samples")
+
+
+def executorch_config(*passes: Any) -> ExecutorchBackendConfig:
+    """With no room planned for inputs, programs read the runner's buffers in place."""
+    return ExecutorchBackendConfig(
+        passes=list(passes),
+        memory_planning_pass=MemoryPlanningPass(alloc_graph_input=False),
+    )

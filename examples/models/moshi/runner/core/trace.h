@@ -1,0 +1,48 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+
+#include "core/buffer.h"
+#include "core/error.h"
+#include "core/manifest.h"
+
+namespace moshi {
+
+/// If MOSHI_TRACE names a file, appends to it what the language model's static
+/// programs are given. Export calibrates on that.
+///
+/// A record is a line "label bytes", and then the bytes. A run is its step, its
+/// inputs other than rings, its program's name, and its new rows.
+class Trace {
+ public:
+  Error open(const Buffers& buffers);
+
+  Error write_inputs(const ProgramSpec& program, int64_t step);
+  Error write_rows(const ProgramSpec& program);
+
+ private:
+  bool follows(const ProgramSpec& program) const;
+  void write(const std::string& label);
+  Error flush();
+
+  struct Close {
+    void operator()(std::FILE* file) const {
+      std::fclose(file);
+    }
+  };
+
+  std::unique_ptr<std::FILE, Close> file_;
+  const Buffers* buffers_ = nullptr;
+};
+
+} // namespace moshi
