@@ -28,8 +28,8 @@ from examples.models.moshi.info import bundle_info
 MODELS = {"hibiki-1b": "HIBIKI_1B", "moshi-7b": "MOSHI_7B"}
 _SEED = """
 import sys, pathlib
-from tests import seeded
-seeded.write_checkpoint(pathlib.Path(sys.argv[1]), getattr(seeded, sys.argv[2]))
+from tests import published, seeded
+seeded.write_checkpoint(pathlib.Path(sys.argv[1]), getattr(published, sys.argv[2]))
 """
 
 
