@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from examples.models.moshi import MoshiError, Session, bundle_info, export
+from examples.models.moshi import Session, bundle_info, export
 from examples.models.moshi.backends.static_attention import make_static
 from examples.models.moshi.backends.trace import replay
 from examples.models.moshi.checkpoint import open_model
@@ -20,9 +20,9 @@ from examples.models.moshi.plan import plan_programs
 from examples.models.moshi.programs import load_program
 from examples.models.moshi.target import Target
 
-from . import oracle, seeded, speech
-from .conftest import assert_clean_failure, call, runner
-from .relower import edit_manifest, with_temporal
+from .. import oracle, seeded, speech
+from ..conftest import assert_clean_failure, call, runner
+from .relower import edit_manifest, relower
 
 CONTEXT = seeded.SMALL_HIBIKI["context"]
 
@@ -37,7 +37,8 @@ def bundles(hibiki_checkpoint, work):
     """By where the temporal cache is. All their other attention is static too."""
     source = hibiki_checkpoint
     inputs = export(source, work / "inputs", quantize="none", attention="inputs")
-    state = with_temporal(inputs, source, work / "state", Target(attention="state"))
+    targets = {"temporal_0": Target(attention="state")}
+    state = relower(inputs, source, work / "state", targets)
     return {"inputs": inputs, "state": state}
 
 
@@ -138,28 +139,3 @@ def test_a_trace_replays_the_runners_own_state(
     frames = torch.tensor(reference.frames)
     assert choices("temporal_0", 1)[:-2] == frames[:, 0].tolist()
     assert choices("depth_2", 0)[2:] == frames[:, 3].tolist()
-
-
-@pytest.mark.parametrize(
-    "options, words",
-    [
-        ({"soc": "SM8650"}, "--soc applies only to --backend qnn"),
-        ({"accelerate": "depth"}, "--accelerate applies only"),
-        ({"backend": "qnn", "compute_units": "all"}, "--compute-units applies only"),
-        ({"backend": "coreml", "compute_units": "npu"}, "cpu_and_ne"),
-        ({"backend": "coreml", "accelerate": "depth,mimi"}, "decoder"),
-        ({"backend": "coreml", "attention": "kernel"}, "state or inputs"),
-        ({"backend": "coreml", "kv_cache": "int8"}, "--kv-cache"),
-        ({"backend": "coreml", "context": 40000}, "32767"),
-        ({"backend": "coreml", "codec_only": True}, "--accelerate"),
-        ({"backend": "qnn"}, "needs --soc"),
-        ({"backend": "qnn", "soc": "SM8650", "attention": "state"}, "must be inputs"),
-        ({"calibration_text": "one"}, "only to --backend qnn"),
-        ({"shards": 0}, "--shards"),
-        ({"shards": 4}, "3 layers"),
-    ],
-)
-def test_flags_that_do_not_fit_are_refused(tmp_path, options, words):
-    with pytest.raises(MoshiError, match=words):
-        export("demo", tmp_path / "bundle", **options)
-    assert not list(tmp_path.iterdir())

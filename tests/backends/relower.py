@@ -22,17 +22,18 @@ def edit_manifest(bundle, copy, edit):
     return copy
 
 
-def with_temporal(bundle, source, copy, target):
-    """A copy of a float bundle, with its temporal transformer lowered for `target`."""
+def relower(bundle, source, copy, targets, trace=None):
+    """A copy of a bundle, with each program named in `targets` lowered for its own."""
 
     def lower(manifest):
         checkpoint = open_model(source)
-        if manifest.get("guidance") and not manifest["guidance"]["distilled"]:
-            checkpoint = checkpoint.with_guidance()
-        specs = {s.name: s for s in plan_programs(checkpoint, checkpoint.config.lm)}
-        for entry in manifest["programs"]:
-            if entry["component"] == "temporal":
-                spec = specs[entry["name"]]
-                entry |= write_program(copy, checkpoint, spec, PRESETS["none"], target)
+        split = "depth" in manifest["target"]["accelerate"]
+        shards = sum(p["component"] == "temporal" for p in manifest["programs"])
+        specs = plan_programs(checkpoint, checkpoint.config.lm, split, shards)
+        for spec, entry in zip(specs, manifest["programs"], strict=True):
+            if target := targets.get(spec.name):
+                entry |= write_program(
+                    copy, checkpoint, spec, PRESETS["none"], target, trace
+                )
 
     return edit_manifest(bundle, copy, lower)

@@ -26,8 +26,9 @@ from examples.models.moshi.source import EMBEDDED
 from examples.models.moshi.target import choose_target
 from examples.models.moshi.voice_model import CrossAttention
 
-from . import mil, oracle
-from .conftest import assert_clean_failure, cli, runner
+from .. import oracle
+from ..conftest import assert_clean_failure, cli, runner
+from . import mil
 
 MIN_DB = 40
 on_macos = sys.platform == "darwin"
@@ -212,16 +213,16 @@ def test_compressed_weights_are_those_of_the_cpu(tmp_path, preset, bits):
         assert scale.shape[1] == (data.shape[1] // 32 if bits == "int4" else 1)
 
 
-@pytest.mark.parametrize("model", ["stt_checkpoint", "tts_checkpoint"])
-def test_the_familys_transformers_match_eager(request, tmp_path, model):
-    checkpoint = open_model(request.getfixturevalue(model))
+@pytest.mark.parametrize("model", ["stt", "tts_voices"])
+def test_the_familys_transformers_match_eager(family, tmp_path, model):
+    checkpoint = open_model(getattr(family, model).checkpoint)
     specs = plan(checkpoint)
     moved = [s for s in specs.values() if s.component in ("temporal", "depth_set")]
     entries = lower(tmp_path, checkpoint, moved)
     (entry,) = of(entries, "temporal")
     eager = load_program(checkpoint, specs["temporal_0"])
     assert temporal_db(tmp_path, entry, eager) > MIN_DB
-    if model == "tts_checkpoint":
+    if model == "tts_voices":
         assert entry["window"]["voice_slots"]
         assert depth_db(tmp_path, of(entries, "depth_set"), checkpoint) > MIN_DB
 
