@@ -53,7 +53,7 @@ def _layer_norm(x, axes, epsilon, gamma=1, beta=0):
 
 
 def _reduction(function):
-    return lambda x, axes, keep_dims: function(x, tuple(axes), keepdims=keep_dims)
+    return lambda x, axes, keep_dims: function(x, tuple(axes), keepdims=bool(keep_dims))
 
 
 def _turned(x, turn):
