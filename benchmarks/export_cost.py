@@ -40,7 +40,7 @@ class Cost:
             family = [self.process, *self.process.children(recursive=True)]
             self.peak = max(self.peak, sum(p.memory_info().rss for p in family))
             self.cpu = self.cpu | {p.pid: sum(p.cpu_times()[:2]) for p in family}
-        time.sleep(0.2)
+        time.sleep(0.5)
         self.seconds += min(time.monotonic() - start, 2)  # suspended time is free
 
     def __str__(self) -> str:
@@ -56,12 +56,17 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmark"))
     parser.add_argument("--max-gb", type=float, default=16, help="stop above this")
     parser.add_argument("--max-minutes", type=float, default=math.inf)
+    parser.add_argument(
+        "--qnn-programs", action="store_true", help="in place of a whole export"
+    )
     parser.add_argument("export_flags", nargs="*")
     args = parser.parse_args()
 
     checkpoint = seeded_checkpoint(args.work, args.model)
     command = [sys.executable, "-m", "examples.models.moshi", "export"]
     command += ["--model", checkpoint, "--output-dir", f"{checkpoint}-export"]
+    if args.qnn_programs:
+        command = [sys.executable, "-m", "benchmarks.qnn_programs", checkpoint]
     process = psutil.Popen([*command, *args.export_flags], stderr=PIPE, text=True)
     cost = Cost(process)
 
