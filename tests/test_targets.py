@@ -10,6 +10,7 @@ import platform
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
@@ -23,7 +24,7 @@ from examples.models.moshi.presets import PRESETS
 from examples.models.moshi.programs import load_program
 from examples.models.moshi.target import Target, choose_target
 
-from . import oracle
+from . import oracle, seeded
 from .conftest import assert_clean_failure, cli, runner
 
 
@@ -100,7 +101,7 @@ def static_db(checkpoint, rings, skipped=None):
     plain, static = load_program(checkpoint, spec), load_program(checkpoint, spec)
     make_static(static, Target(attention=rings))
     torch.manual_seed(0)
-    worst = float("inf")
+    ratios = []
     for step in range(3 * static.window.size + 1):
         hidden = plain.inputs["hidden"].normal_()
         plain.inputs["temporal_step"].fill_(step)
@@ -111,14 +112,16 @@ def static_db(checkpoint, rings, skipped=None):
         ours = static.module(*static.arguments())
         for index, ring in enumerate(static.caches.values()):
             static.window.store(step, index, ring, ours[len(expected) + index])
-        worst = min(worst, oracle.snr(expected[0].numpy(), ours[0].numpy()))
-    return worst
+        ratios.append(oracle.snr(expected[0].numpy(), ours[0].numpy()))
+    return np.min(ratios)
 
 
 @pytest.mark.parametrize("rings", ["inputs", "state"])
 @torch.no_grad()
-def test_static_attention_takes_grouped_heads_and_guidance(family, rings):
-    checkpoint = open_model(family.hibiki_zero.checkpoint).with_guidance()
+def test_static_attention_takes_grouped_heads_and_guidance(tmp_path, rings):
+    mimi = seeded.small_mimi([32, 30])
+    seeded.write_checkpoint(tmp_path, seeded.SMALL_HIBIKI_ZERO, mimi)
+    checkpoint = open_model(tmp_path).with_guidance()
     config = checkpoint.config.lm
     assert config.batch == 2 and config.temporal.kv_heads < config.temporal.num_heads
     assert static_db(checkpoint, rings) > 80

@@ -26,7 +26,7 @@ from examples.models.moshi.source import EMBEDDED
 from examples.models.moshi.target import choose_target
 from examples.models.moshi.voice_model import CrossAttention
 
-from .. import oracle
+from .. import oracle, seeded
 from ..conftest import assert_clean_failure, cli, runner
 from . import mil
 
@@ -54,6 +54,11 @@ def demo(work):
 def plan(checkpoint, shards=None):
     specs = plan_programs(checkpoint, checkpoint.config.lm, True, shards)
     return {spec.name: spec for spec in specs}
+
+
+def worst(ratios):
+    """Python's `min` would pass over a NaN."""
+    return np.min(list(ratios))
 
 
 class Pair:
@@ -90,7 +95,7 @@ class Pair:
             self.buffers[name] = value = torch.from_numpy(output).float()
             if name.endswith(".new"):
                 window.store(step, "values" in name, self.buffers[name[:-4]], value)
-        return min(
+        return worst(
             oracle.snr(value.numpy(), self.buffers[name].numpy())
             for name, value in theirs.items()
         )
@@ -101,7 +106,7 @@ def temporal_db(folder, entry, eager, steps=None, scale=1.0):
     torch.manual_seed(0)
     pair = Pair(folder, entry, eager, {})
     assert len(pair.model.state) == 2 * len(eager.module.transformer.layers)
-    return min(
+    return worst(
         pair.step(step, hidden=scale * torch.randn_like(eager.inputs["hidden"]))
         for step in steps or range(2 * pair.window.size + 3)
     )
@@ -121,7 +126,7 @@ def depth_db(folder, entries, checkpoint):
         pair = Pair(folder, entry, eager, buffers)
         stages |= dict.fromkeys(specs[entry["name"]].stages, pair)
     assert len(stages) == checkpoint.output_codebooks
-    return min(
+    return worst(
         stages[f"depth_{step}"].step(
             step,
             **{
@@ -213,16 +218,17 @@ def test_compressed_weights_are_those_of_the_cpu(tmp_path, preset, bits):
         assert scale.shape[1] == (data.shape[1] // 32 if bits == "int4" else 1)
 
 
-@pytest.mark.parametrize("model", ["stt", "tts_voices"])
-def test_the_familys_transformers_match_eager(family, tmp_path, model):
-    checkpoint = open_model(getattr(family, model).checkpoint)
+@pytest.mark.parametrize("model", ["SMALL_STT", "SMALL_TTS_VOICES"])
+def test_the_familys_transformers_match_eager(tmp_path, model):
+    config, mimi = getattr(seeded, model), seeded.small_mimi([32, 30])
+    checkpoint = open_model(seeded.write_checkpoint(tmp_path / "model", config, mimi))
     specs = plan(checkpoint)
     moved = [s for s in specs.values() if s.component in ("temporal", "depth_set")]
     entries = lower(tmp_path, checkpoint, moved)
     (entry,) = of(entries, "temporal")
     eager = load_program(checkpoint, specs["temporal_0"])
     assert temporal_db(tmp_path, entry, eager) > MIN_DB
-    if model == "tts_voices":
+    if model == "SMALL_TTS_VOICES":
         assert entry["window"]["voice_slots"]
         assert depth_db(tmp_path, of(entries, "depth_set"), checkpoint) > MIN_DB
 

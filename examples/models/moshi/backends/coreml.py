@@ -17,6 +17,7 @@ from ..presets import Quantization
 from ..programs import Program
 from ..quantize import quantize_linears
 from ..target import Target
+from .shortcuts import shortcuts
 from .static_attention import make_static
 from .transforms import decoder_keeps_float, executorch_config, replace_modules
 
@@ -54,6 +55,7 @@ def prepare(program: Program, quantization: Quantization, target: Target) -> lis
     return [note.replace("8da8w", "8w") for note in notes]
 
 
+@shortcuts()
 def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     assert target.compute_units
     # partitioner_lib's own partitioner for Core ML never makes buffers into state.

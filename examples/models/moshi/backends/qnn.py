@@ -32,6 +32,7 @@ from ..presets import Quantization
 from ..programs import Program
 from ..target import Target
 from .qnn_quantize import quantize
+from .shortcuts import shortcuts
 from .static_attention import make_static
 from .transforms import executorch_config, replace_modules
 
@@ -94,6 +95,7 @@ def prepare(
     return notes
 
 
+@shortcuts()
 def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     manager = get_qnn_pass_manager_cls(QnnExecuTorchBackendType.kHtpBackend)
     passes = manager.get_capture_program_passes()

@@ -24,6 +24,7 @@ from ..quantize import quantize_embeddings, quantize_linears
 from ..target import Target
 from ..voice_model import CrossAttention
 from .ring_attention import RingAttention, VoiceAttention, fuse_linears
+from .shortcuts import shortcuts
 from .static_attention import make_static
 from .transforms import decoder_keeps_float
 
@@ -103,5 +104,6 @@ def lower(program: Program) -> ExecutorchProgramManager:
     # ExecuTorch 1.6 lists ELU itself, and refuses it twice.
     configs = list(dict.fromkeys([*ALL_PARTITIONER_CONFIGS, EluConfig]))
     partitioner = XnnpackPartitioner(configs=configs)
-    manager.to_edge_transform_and_lower([partitioner]).to_executorch()
+    with shortcuts():
+        manager.to_edge_transform_and_lower([partitioner]).to_executorch()
     return manager.export_program
