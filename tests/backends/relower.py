@@ -1,0 +1,39 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Lowers some of a bundle's programs again, which is far quicker than an export."""
+
+import json
+import shutil
+
+from examples.models.moshi.checkpoint import open_model
+from examples.models.moshi.lowering import write_program
+from examples.models.moshi.plan import plan_programs
+from examples.models.moshi.presets import PRESETS
+
+
+def edit_manifest(bundle, copy, edit):
+    shutil.copytree(bundle, copy)
+    manifest = json.loads((copy / "manifest.json").read_text())
+    edit(manifest)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    return copy
+
+
+def relower(bundle, source, copy, targets, trace=None):
+    """A copy of a bundle, with each program named in `targets` lowered for its own."""
+
+    def lower(manifest):
+        checkpoint = open_model(source)
+        split = "depth" in manifest["target"]["accelerate"]
+        shards = sum(p["component"] == "temporal" for p in manifest["programs"])
+        specs = plan_programs(checkpoint, checkpoint.config.lm, split, shards)
+        for spec, entry in zip(specs, manifest["programs"], strict=True):
+            if target := targets.get(spec.name):
+                entry |= write_program(
+                    copy, checkpoint, spec, PRESETS["none"], target, trace
+                )
+
+    return edit_manifest(bundle, copy, lower)
