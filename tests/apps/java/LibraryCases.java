@@ -99,7 +99,7 @@ public final class LibraryCases {
     that(runs.get(0).equals(runs.get(1)) && !runs.get(0).equals(runs.get(2)), "seeds");
     Session.Options options = new Session.Options();
     options.maxTailSeconds = Float.NaN;
-    refuses(Kind.ARGUMENT, "max_tail", () -> new Session(bundle, options));
+    refuses(Kind.ARGUMENT, "longest tail", () -> new Session(bundle, options));
   }
 
   public static void throwsOnMisuse() throws Exception {
