@@ -88,8 +88,8 @@ def test_a_runner_without_qnn_names_the_option(hibiki_bundle, wav, tmp_path):
     """There is no SDK to export with, so a program's delegate is renamed."""
     bundle = shutil.copytree(hibiki_bundle, tmp_path / "bundle")
     program = bundle / "temporal_0.pte"
-    renamed = program.read_bytes().replace(b"XnnpackBackend", b"QnnBackend\0\0\0\0")
-    program.write_bytes(renamed)
+    old, new = b"\x0e\0\0\0XnnpackBackend", b"\x0a\0\0\0QnnBackend\0\0\0\0"
+    program.write_bytes(program.read_bytes().replace(old, new))
     result = runner("--model_path", bundle, "--audio_path", wav)
     assert_clean_failure(result, "temporal_0.pte", "QNN", "-DMOSHI_QNN=ON")
 
@@ -120,7 +120,8 @@ def static_db(checkpoint, rings, skipped=None):
 @torch.no_grad()
 def test_static_attention_takes_grouped_heads_and_guidance(tmp_path, rings):
     mimi = seeded.small_mimi([32, 30])
-    seeded.write_checkpoint(tmp_path, seeded.SMALL_HIBIKI_ZERO, mimi)
+    grouped = {"num_heads": 4, "kv_repeat": 2, "depformer_kv_repeat": 1}
+    seeded.write_checkpoint(tmp_path, seeded.SMALL_HIBIKI | grouped, mimi)
     checkpoint = open_model(tmp_path).with_guidance()
     config = checkpoint.config.lm
     assert config.batch == 2 and config.temporal.kv_heads < config.temporal.num_heads
