@@ -38,7 +38,7 @@ from .transforms import executorch_config, replace_modules
 
 
 class NativeNorm(nn.Module):
-    """The HTP's own RMSNorm, which does not overflow in fp16."""
+    """The HTP's own RMSNorm, so that no square is stored in an fp16 tensor."""
 
     def __init__(self, source: RMSNorm) -> None:
         super().__init__()
