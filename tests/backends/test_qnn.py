@@ -48,7 +48,7 @@ def bundle(work):
 def translate(bundle, record, **options):
     result = runner(
         *("--model_path", bundle, "--audio_path", CLIP, "--temperature", 0),
-        *("--json_path", record),
+        *("--json_path", record, "--max_tail", 2),
         **options,
     )
     assert result.returncode == 0, result.stderr
