@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("export_flags", nargs="*")
     args = parser.parse_args()
 
-    checkpoint = seeded_checkpoint(args.work, args.model)
+    checkpoint = str(seeded_checkpoint(args.work, args.model))
     command = [sys.executable, "-m", "examples.models.moshi", "export"]
     command += ["--model", checkpoint, "--output-dir", f"{checkpoint}-export"]
     if args.qnn_programs:

@@ -105,6 +105,7 @@ def lower(program: Program, target: Target) -> ExecutorchProgramManager:
 
     def quantized_type(node: Node) -> torch.dtype | None:
         """The rings are the last inputs, and their new rows the last outputs."""
+        edge: Any
         if node.op == "placeholder":
             edge = node.graph.find_nodes(op="placeholder")
         else:

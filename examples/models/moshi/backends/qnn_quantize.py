@@ -61,7 +61,7 @@ def quantize(
     quantizer.add_custom_quant_annotations([_annotate_caches])
     graph = prepare_pt2e(graph, quantizer)
 
-    activations = {}
+    activations: dict[ObserverBase, set[Any]] = {}
     for node in graph.graph.find_nodes(op="call_module", sort=False):
         observer, source = graph.get_submodule(node.target), node.args[0]
         if source.op == "get_attr":  # a weight, which one look is enough for

@@ -155,7 +155,9 @@ class _Static(nn.Module):
             named,
             named.get("voice_mask"),
             named[f"{self.prefix}mask"],
-            *(named.get(self.prefix + name) for name in ("cos", "sin", "slot")),
+            named.get(f"{self.prefix}cos"),
+            named.get(f"{self.prefix}sin"),
+            named.get(f"{self.prefix}slot"),
         )
         history = [[named[name] for name in self.history]] if self.history else []
         outputs = self.module(*map(named.get, self.original), *history, step)

@@ -35,7 +35,7 @@ def replay(path: Path, name: str, program: Program) -> Iterator[tuple[Any, ...]]
                 step = int.from_bytes(file.read(int(size)), "little")
             elif ring in buffers:
                 data = bytearray(file.read(int(size)))
-                values = torch.frombuffer(data, dtype=torch.float32)
+                values = torch.frombuffer(data, dtype=buffers[ring].dtype)
                 if ring != label:
                     window.store(step, rings.index(ring), buffers[ring], values)
                 elif label.endswith("_mask"):
