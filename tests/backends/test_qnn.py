@@ -32,7 +32,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def bundle(work):
-    """In 16a4w and two shards, calibrated on other speech than the clip."""
+    """In 16a8w and two shards, calibrated on other speech than the clip."""
     sample = work / "sample.wav"
     soundfile.write(sample, speech.utterance(8, seed=1)[0], speech.RATE)
     return export(
@@ -40,6 +40,7 @@ def bundle(work):
         work / "qnn",
         backend="qnn",
         soc=SOC,
+        quantize="int8",
         shards=2,
         calibration_audio=sample,
     )
@@ -81,14 +82,14 @@ def test_each_transformer_is_one_partition(bundle):
     assert [p["component"] for p in moved] == 2 * ["temporal"] + 4 * ["depth_set"]
     for program in moved:
         assert (program["delegate_calls"], program["other_operators"]) == (1, {})
-    assert f"qnn ({SOC}, 16a4w)" in cli("info", bundle).stdout.decode()
+    assert f"qnn ({SOC}, 16a8w)" in cli("info", bundle).stdout.decode()
 
 
 def test_all_three_formats_agree_with_kyutais_code(bundle, translated, work, tmp_path):
     """An export of each would take minutes, and programs meet only in float buffers."""
     targets = {
         name: choose_target("qnn", PRESETS[preset], soc=SOC)
-        for name, preset in {"temporal_0": "none", "depth_set_0": "int8"}.items()
+        for name, preset in {"temporal_0": "none", "depth_set_1": "int4"}.items()
     }
     mixed = relower(bundle, "demo", tmp_path / "bundle", targets, work / "trace")
     result = cli("verify", mixed, "--model", "demo")
