@@ -24,10 +24,12 @@ def test_logits_match_over_three_wraps(moshi_checkpoint, extra_context, matches)
     embedding = weights.load_embedding(checkpoint)
     first, last = (weights.load_temporal(checkpoint, range(i, i + 1)) for i in (0, 1))
     depth = [weights.load_depth_step(checkpoint, i) for i in range(reference.dep_q)]
-    for ours, shared in zip(
-        depth[1].transformer.layers, depth[0].transformer.layers, strict=True
-    ):
-        ours.attention.kv_cache = shared.attention.kv_cache
+    attentions = (
+        [module for module in step.modules() if hasattr(module, "kv_cache")]
+        for step in depth
+    )
+    for shared, ours in zip(*attentions, strict=True):
+        ours.kv_cache = shared.kv_cache
 
     # From -1, which embeds as zero, to the token that starts a stream.
     shape = (3 * reference.context + 5, 1, reference.n_q + 1)
