@@ -88,7 +88,7 @@ def test_control_a_mask_that_hides_little_differs(bundles, reference, pcm, tmp_p
         assert session.run(pcm).frames[:CONTEXT] != reference.frames[:CONTEXT]
 
 
-def test_info_counts_the_state(bundles, hibiki_bundle):
+def test_info_counts_the_state(bundles):
     caches = {k: bundle_info(v)["memory"]["caches"] for k, v in bundles.items()}
     slot = 2 * seeded.SMALL_HIBIKI["num_layers"] * seeded.SMALL_HIBIKI["dim"] * 4
     assert caches["state"] == caches["inputs"] + slot
