@@ -6,6 +6,7 @@
 """Each checkpoint is written, and each bundle exported, once a run."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -158,6 +159,14 @@ def run_greedily(bundle, *flags):
         assert result.returncode == 0, result.stderr
         audio = np.frombuffer(result.stdout, "<f4") if speaks else None
         return json.loads(record.read_text()), audio
+
+
+def edit_manifest(bundle, copy, edit):
+    shutil.copytree(bundle, copy)
+    manifest = json.loads((copy / "manifest.json").read_text())
+    edit(manifest)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    return copy
 
 
 def assert_clean_failure(result, *words):

@@ -6,16 +6,17 @@
 """Faults that other ports of these models have had, and that no other test rules out."""
 
 from dataclasses import astuple
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 
-from examples.models.moshi import MoshiError, Session, export
+from examples.models.moshi import MoshiError, Output, Session, export
 from examples.models.moshi.source import EMBEDDED
 
-from . import oracle
-from .conftest import call
+from . import oracle, seeded
+from .conftest import call, edit_manifest
 from .test_kernel import LEAST_SNR, Case, plain_attention
 
 
@@ -27,6 +28,36 @@ def test_the_default_preset_keeps_every_code_of_the_float_encoder(demo_bundles, 
         assert session.run(speech).input_codes == reference
         # The control: an error of about an 8-bit layer's size changes them.
         assert session.run(speech + noise).input_codes != reference
+
+
+@pytest.mark.parametrize("gain", [0, 1, 100])
+def test_a_transcription_neither_stalls_nor_runs_on(family, pcm, gain):
+    """A seeded model never stops talking, so the count is the runner's doing."""
+    added = 1 + sum(family.stt.config["stt_config"].values())
+    with Session(family.stt.bundle, temperature=2, top_k=0) as session:
+        session.push(gain * pcm[: 10 * oracle.FRAME])
+        list(session.pull())
+        for frame in (gain * pcm[: 50 * oracle.FRAME]).reshape(50, -1):
+            session.push(frame)
+            assert len(Output.join(session.pull()).frames) == 1
+        session.finish()
+        rest = Output.join(session.pull()).frames
+    assert 0 < len(rest) <= added / 0.08
+
+
+def test_speech_ends_though_the_model_never_asks_for_a_word(family, tmp_path):
+    def out_of_reach(manifest):
+        manifest["word_boundary"] = manifest["text_logits"]
+
+    words = 6 * ["bad"]
+    mute = edit_manifest(family.tts_voices.bundle, tmp_path / "bundle", out_of_reach)
+    voice = seeded.write_voice(tmp_path / "a.safetensors", family.tts_voices.config, 0)
+    with Session(mute) as session:
+        session.set_voice(voice)
+        said = Output.join(islice(session.stream([" ".join(words)]), 1000))
+    assert [word.word for word in said.words] == words
+    assert {round((word.end - word.start) / 0.08) for word in said.words} == {9}
+    assert len(said.frames) < 100
 
 
 @pytest.mark.parametrize("cache", ["fp32", "int8"])

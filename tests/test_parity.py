@@ -5,15 +5,12 @@
 
 """The C++ runner against Kyutai's own inference loop, in float and greedy."""
 
-import json
-import shutil
-
 import pytest
 
 from examples.models.moshi import Session
 
 from . import oracle, seeded, speech
-from .conftest import run_greedily
+from .conftest import edit_manifest, run_greedily
 
 END_OF_TEXT = 2
 
@@ -75,10 +72,10 @@ def test_control_a_window_one_frame_longer_differs(
 def test_control_a_bundle_with_one_wrong_delay_differs(
     hibiki_bundle, hibiki_reference, pcm, tmp_path
 ):
-    bundle = shutil.copytree(hibiki_bundle, tmp_path / "bundle")
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["delays"][-1] -= 1
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    def hasten(manifest):
+        manifest["delays"][-1] -= 1
+
+    bundle = edit_manifest(hibiki_bundle, tmp_path / "bundle", hasten)
     with Session(bundle, temperature=0) as session:
         assert session.run(pcm).frames[:36] != hibiki_reference.frames[:36]
 

@@ -5,21 +5,12 @@
 
 """Lowers some of a bundle's programs again, which is far quicker than an export."""
 
-import json
-import shutil
-
 from examples.models.moshi.checkpoint import open_model
 from examples.models.moshi.lowering import write_program
 from examples.models.moshi.plan import plan_programs
 from examples.models.moshi.presets import PRESETS
 
-
-def edit_manifest(bundle, copy, edit):
-    shutil.copytree(bundle, copy)
-    manifest = json.loads((copy / "manifest.json").read_text())
-    edit(manifest)
-    (copy / "manifest.json").write_text(json.dumps(manifest))
-    return copy
+from ..conftest import edit_manifest
 
 
 def relower(bundle, source, copy, targets, trace=None):

@@ -18,8 +18,8 @@ from examples.models.moshi.source import EMBEDDED
 from examples.models.moshi.target import choose_target
 
 from .. import speech
-from ..conftest import assert_clean_failure, cli, runner
-from .relower import edit_manifest, relower
+from ..conftest import assert_clean_failure, cli, edit_manifest, runner
+from .relower import relower
 
 CLIP = EMBEDDED / "clip.wav"
 TRANSLATION = (EMBEDDED / "clip.txt").read_text().split()

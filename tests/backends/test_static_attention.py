@@ -21,8 +21,8 @@ from examples.models.moshi.programs import load_program
 from examples.models.moshi.target import Target
 
 from .. import oracle, seeded, speech
-from ..conftest import assert_clean_failure, call, runner
-from .relower import edit_manifest, relower
+from ..conftest import assert_clean_failure, call, edit_manifest, runner
+from .relower import relower
 
 CONTEXT = seeded.SMALL_HIBIKI["context"]
 
