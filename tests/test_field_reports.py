@@ -46,13 +46,13 @@ def test_a_transcription_neither_stalls_nor_runs_on(family, pcm, gain):
 
 
 def test_speech_ends_though_the_model_never_asks_for_a_word(family, tmp_path):
-    def out_of_reach(manifest):
-        manifest["word_boundary"] = manifest["text_logits"]
+    def never_chosen(manifest):
+        manifest["word_boundary"] = manifest["text_logits"] - 1
 
     words = 6 * ["bad"]
-    mute = edit_manifest(family.tts_voices.bundle, tmp_path / "bundle", out_of_reach)
+    mute = edit_manifest(family.tts_voices.bundle, tmp_path / "bundle", never_chosen)
     voice = seeded.write_voice(tmp_path / "a.safetensors", family.tts_voices.config, 0)
-    with Session(mute) as session:
+    with Session(mute, temperature=0) as session:
         session.set_voice(voice)
         said = Output.join(islice(session.stream([" ".join(words)]), 1000))
     assert [word.word for word in said.words] == words
