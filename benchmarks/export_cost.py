@@ -56,17 +56,12 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/benchmark"))
     parser.add_argument("--max-gb", type=float, default=16, help="stop above this")
     parser.add_argument("--max-minutes", type=float, default=math.inf)
-    parser.add_argument(
-        "--qnn-programs", action="store_true", help="in place of a whole export"
-    )
     parser.add_argument("export_flags", nargs="*")
     args = parser.parse_args()
 
     checkpoint = str(seeded_checkpoint(args.work, args.model))
     command = [sys.executable, "-m", "examples.models.moshi", "export"]
     command += ["--model", checkpoint, "--output-dir", f"{checkpoint}-export"]
-    if args.qnn_programs:
-        command = [sys.executable, "-m", "benchmarks.qnn_programs", checkpoint]
     process = psutil.Popen([*command, *args.export_flags], stderr=PIPE, text=True)
     cost = Cost(process)
 
