@@ -287,10 +287,16 @@ def test_the_text_printed_is_utf_8_in_any_locale(family):
     assert result.stdout == "café\n".encode(), result.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
-def test_the_runner_refuses_text_that_is_not_utf_8(family, encoding):
+@pytest.mark.parametrize(
+    "data",
+    [
+        *("café".encode(encoding) for encoding in ("utf-16", "utf-16-be", "cp1252")),
+        b"a\xe2\x80bad",  # two thirds of a wide space
+    ],
+)
+def test_the_runner_refuses_text_that_is_not_utf_8(family, data):
     command = ("--model_path", family.tts.bundle, "--text", "-")
-    result = runner(*command, stdin="café".encode(encoding))
+    result = runner(*command, stdin=data)
     if "without SentencePiece" in result.stderr and not os.environ.get("CI"):
         pytest.skip("the runner was built without libsentencepiece-dev")
     assert_clean_failure(result, "as UTF-8")

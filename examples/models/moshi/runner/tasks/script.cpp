@@ -17,6 +17,7 @@ namespace {
 
 constexpr double kMaxBreakSeconds = 600;
 constexpr int32_t kFirstSpeakerToken = 1; // and the other's follows it
+constexpr size_t kWidestSpace = 3; // in bytes
 
 /// The bytes of white space that `text` starts with. A colon counts.
 size_t space_length(std::string_view text) {
@@ -35,7 +36,7 @@ size_t space_length(std::string_view text) {
     }
   }
   if (text.size() > 2 && text.substr(0, 2) == "\xE2\x80" &&
-      static_cast<unsigned char>(text[2]) <= 0x8A) {
+      static_cast<unsigned char>(text[2] ^ 0x80) <= 0x0A) { // U+2000 to U+200A
     return 3;
   }
   return !text.empty() &&
@@ -73,7 +74,7 @@ class BreakTag {
     while (const size_t count = space_length(rest_)) {
       rest_.remove_prefix(count);
     }
-    cut_short |= rest_.empty();
+    cut_short |= rest_.size() < kWidestSpace; // one may be split
     return rest_.size() < before;
   }
 
