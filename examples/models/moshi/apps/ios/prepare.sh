@@ -23,7 +23,7 @@ python=$("$python" -c 'import cmake, ninja, sys; print(sys.executable)') ||
 
 version=$("$python" -c 'import importlib.metadata as m; print(m.version("executorch").split("+")[0])')
 grep -qF "\"swiftpm-$version\"" "$here/Moshi/Package.swift" ||
-  fail "the executorch wheel is $version; set executorchBranch in Moshi/Package.swift to swiftpm-$version"
+  fail "the executorch wheel is $version; set wheelBranch in Moshi/Package.swift to swiftpm-$version"
 
 PATH=$("$python" -c 'import cmake, ninja; print(f"{cmake.CMAKE_BIN_DIR}:{ninja.BIN_DIR}")'):$PATH
 libraries=()

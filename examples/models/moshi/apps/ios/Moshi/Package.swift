@@ -9,7 +9,10 @@
 import PackageDescription
 
 // prepare.sh holds this against the executorch wheel, whose headers build MoshiCore.
-let executorchBranch = "swiftpm-1.5.1"
+let wheelBranch = "swiftpm-1.5.1"
+// That patch release is reported to have no branch. MoshiCore does not call what it adds to the
+// runtime, get_thread_count(), so the frameworks of 1.5.0 stand in.
+let executorchBranch = wheelBranch.hasSuffix("-1.5.1") ? "swiftpm-1.5.0" : wheelBranch
 
 let package = Package(
   name: "Moshi",
