@@ -21,3 +21,8 @@ target_link_libraries(attention_driver PRIVATE moshi_core)
 add_executable(c_example c_example.c)
 set_target_properties(c_example PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(c_example PRIVATE moshi moshi_options)
+
+# It sees the released headers alone.
+add_executable(released_program ../released/program.c)
+target_include_directories(released_program BEFORE PRIVATE ../released/fd85c8c/include)
+target_link_libraries(released_program PRIVATE moshi moshi_options)

@@ -1,0 +1,291 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+/*
+ * Streams audio, or text, through an exported bundle.
+ *
+ *   moshi_session* session;
+ *   if (moshi_open("bundle", NULL, &session) != MOSHI_OK) {
+ *     return report(moshi_last_error());
+ *   }
+ *   moshi_output out;
+ *   moshi_status status;
+ *   float pcm[1920];
+ *   while ((status = moshi_pull(session, pcm, 1920, &out)) != MOSHI_END) {
+ *     if (status == MOSHI_OK) {
+ *       play(pcm, out.samples);
+ *       fputs(out.text, stdout);
+ *     } else if (status == MOSHI_NEED_INPUT) {
+ *       size_t count = record(pcm, 1920);
+ *       count ? moshi_push(session, pcm, count) : moshi_finish(session);
+ *     } else {
+ *       report(moshi_last_error());
+ *       break;
+ *     }
+ *   }
+ *   moshi_close(session);
+ *
+ * Audio is mono float at moshi_info.sample_rate, nominally within [-1, 1].
+ * Text to speech is the same loop, with moshi_push_text for moshi_push.
+ *
+ * Threads: one thread at a time may use a session. Different sessions may be
+ * used at once; they share ExecuTorch's thread pool. moshi_pull runs the
+ * model, so keep it out of an audio callback.
+ *
+ * No function throws or aborts on bad input. Structs may gain fields at the
+ * end, so start options from moshi_default_options().
+ */
+
+#ifndef MOSHI_H_
+#define MOSHI_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define MOSHI_API __attribute__((visibility("default")))
+#else
+#define MOSHI_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct moshi_session moshi_session;
+
+/* Errors are negative, and moshi_last_error() says what to do about them. */
+typedef enum moshi_status {
+  MOSHI_OK = 0,
+  MOSHI_NEED_INPUT = 1, /* from moshi_pull: push more, or finish */
+  MOSHI_END = 2, /* from moshi_pull: the stream is over */
+  MOSHI_ERROR_ARGUMENT = -1, /* a bad value, or a call out of turn */
+  MOSHI_ERROR_BUNDLE = -2, /* missing, damaged or too new */
+  MOSHI_ERROR_MEMORY = -3,
+  MOSHI_ERROR_RUNTIME = -4, /* a program failed: reset or close the session */
+  MOSHI_ERROR_UNSUPPORTED = -5 /* this bundle, or this build, cannot do that */
+} moshi_status;
+
+typedef struct moshi_options {
+  /* 0 is greedy. A negative value takes the checkpoint's own. */
+  float temperature;
+  float text_temperature;
+  /* 0 keeps every token. A negative value takes the checkpoint's own. */
+  int32_t top_k;
+  int32_t text_top_k;
+  uint64_t seed;
+  /* The most that a translation may go on after its input ends. */
+  float max_tail_seconds;
+  /* 0 picks a number. Sessions that are open together must agree. */
+  int32_t threads;
+  /* The strength of guidance; 1 is none. A negative value takes the bundle's.
+   */
+  float cfg_coef;
+  /* For synthesis and the codec: fewer codebooks. 0 takes all. */
+  int32_t codebooks;
+} moshi_options;
+
+/* What a bundle takes as a voice. */
+typedef enum moshi_voice {
+  MOSHI_VOICE_NONE = 0,
+  MOSHI_VOICE_FILES = 1, /* moshi_set_voice_files, which is required */
+  MOSHI_VOICE_AUDIO = 2 /* moshi_set_voice_audio, which is optional */
+} moshi_voice;
+
+typedef struct moshi_info {
+  /* "translation", "dialogue", "transcription", "synthesis" or "codec" */
+  const char* task;
+  int32_t sample_rate;
+  int32_t frame_size; /* in samples */
+  int32_t input_codebooks;
+  int32_t output_codebooks; /* 0 if it gives no audio */
+  int32_t card; /* codes in a codebook */
+  int32_t text_card;
+  int32_t dim; /* the width of the temporal transformer */
+  int32_t context; /* the attention window, in frames */
+  int32_t threads;
+  int64_t bytes_per_frame; /* weights and caches read, with a full window */
+  int32_t voice; /* a moshi_voice */
+  int32_t voice_dim; /* the width of a voice file's embedding */
+  int32_t text_logits; /* text_card, unless the model chooses among fewer */
+  int32_t has_end_of_turn;
+  int32_t has_prompt; /* it takes moshi_set_prompt */
+} moshi_info;
+
+/* In milliseconds. */
+typedef struct moshi_times {
+  double encode;
+  double temporal; /* embeddings, temporal transformer, text sampling */
+  double depth; /* depth transformer, audio sampling */
+  double decode;
+  double total;
+} moshi_times;
+
+/* What one moshi_pull gave. Pointers last until the session's next call. */
+typedef struct moshi_output {
+  size_t samples; /* written to `pcm` */
+  const char* text; /* new UTF-8 text, often "" */
+  const char* word; /* a word that is now complete, or NULL */
+  double word_start; /* in seconds of output; of input for a transcription */
+  /* If a frame ran, the input_codebooks codes that it read; else NULL. */
+  const int32_t* input_codes;
+  /* If it gave output, its text token and output_codebooks codes; else NULL. */
+  const int32_t* tokens;
+  moshi_times times; /* of that frame */
+  double word_end;
+  /* The probability that the speaker's turn has ended, or -1 if not known. */
+  float end_of_turn;
+} moshi_output;
+
+/* Since the session was opened or reset. */
+typedef struct moshi_stats {
+  int64_t frames;
+  moshi_times sum;
+  double worst_frame_ms;
+  double load_ms;
+  int32_t tail_capped; /* 1 if max_tail_seconds ended the stream */
+} moshi_stats;
+
+MOSHI_API moshi_options moshi_default_options(void);
+
+/* Why this thread's last failed call failed. */
+MOSHI_API const char* moshi_last_error(void);
+
+/* Loads the bundle in the folder `path`. `options` may be NULL. */
+MOSHI_API moshi_status moshi_open(
+    const char* path,
+    const moshi_options* options,
+    moshi_session** session);
+
+/* `session` may be NULL. */
+MOSHI_API void moshi_close(moshi_session* session);
+
+MOSHI_API moshi_status
+moshi_get_info(const moshi_session* session, moshi_info* info);
+
+MOSHI_API moshi_status
+moshi_get_stats(const moshi_session* session, moshi_stats* stats);
+
+/*
+ * Queues any number of samples. NaN and infinity count as silence. This
+ * allocates only if more than two seconds are waiting to be pulled through.
+ */
+MOSHI_API moshi_status
+moshi_push(moshi_session* session, const float* pcm, size_t count);
+
+/* Ends the input. A last partial frame is padded with silence. */
+MOSHI_API moshi_status moshi_finish(moshi_session* session);
+
+/*
+ * Runs at most one frame, and writes at most `capacity` samples. What does not
+ * fit comes with the next calls. Call it until it stops returning MOSHI_OK:
+ * the first frames give no audio. With `pcm` NULL the audio is dropped.
+ */
+MOSHI_API moshi_status moshi_pull(
+    moshi_session* session,
+    float* pcm,
+    size_t capacity,
+    moshi_output* output);
+
+/* Starts a new stream, with the same seed, voice and prompt. */
+MOSHI_API moshi_status moshi_reset(moshi_session* session);
+
+/*
+ * Text to speech. Speech starts once a few words are waiting, and is the same
+ * however the text is cut. moshi_finish ends the text.
+ */
+
+/*
+ * Queues UTF-8 text, in pieces of any size: a word ends at white space.
+ * <break time="1.5s"/> is a pause. This needs a tokenizer.
+ */
+MOSHI_API moshi_status
+moshi_push_text(moshi_session* session, const char* text);
+
+/* Queues one word as token ids. `word` is only given back, and may be NULL. */
+MOSHI_API moshi_status moshi_push_word(
+    moshi_session* session,
+    const char* word,
+    const int32_t* tokens,
+    size_t count);
+
+/* Queues a pause. */
+MOSHI_API moshi_status moshi_push_break(moshi_session* session, float seconds);
+
+/* Gives the text that follows to the other of two speakers. */
+MOSHI_API moshi_status moshi_next_speaker(moshi_session* session);
+
+/*
+ * Writes at most `capacity` ids of the bundle's tokenizer.model for `text`.
+ * Returns how many the text has, or a negative number on failure.
+ */
+typedef int32_t (*moshi_tokenizer)(
+    void* context,
+    const char* text,
+    int32_t* tokens,
+    int32_t capacity);
+
+/* For a library built without SentencePiece, or to use another copy of it. */
+MOSHI_API moshi_status moshi_set_tokenizer(
+    moshi_session* session,
+    moshi_tokenizer tokenizer,
+    void* context);
+
+/*
+ * Voices and prompts. Each call starts a new stream, and its setting lasts
+ * through moshi_reset. A call that fails changes nothing.
+ */
+
+/* One .safetensors embedding for each speaker, as in kyutai/tts-voices. */
+MOSHI_API moshi_status moshi_set_voice_files(
+    moshi_session* session,
+    const char* const* paths,
+    size_t count);
+
+/* A recording to imitate. With `count` 0 the model picks a voice again. */
+MOSHI_API moshi_status
+moshi_set_voice_audio(moshi_session* session, const float* pcm, size_t count);
+
+/* PersonaPlex's role, as `text` or, if that is NULL, as token ids. */
+MOSHI_API moshi_status moshi_set_prompt(
+    moshi_session* session,
+    const char* text,
+    const int32_t* tokens,
+    size_t count);
+
+/*
+ * One stage for one frame, to hold a bundle against another implementation.
+ * These advance the same state as moshi_pull, so reset before going back to it.
+ */
+
+/* frame_size samples -> input_codebooks codes. */
+MOSHI_API moshi_status
+moshi_encode(moshi_session* session, const float* pcm, int32_t* codes);
+
+/* output_codebooks codes -> frame_size samples. */
+MOSHI_API moshi_status
+moshi_decode(moshi_session* session, const int32_t* codes, float* pcm);
+
+/*
+ * One step of the language model, which takes `chosen` (a text token, then
+ * output_codebooks codes) in place of what it would sample. `logits` gets
+ * text_logits values, then `card` for each output codebook, without guidance.
+ * `hidden` gets the `dim` values of the temporal transformer's output. A
+ * synthesis has no `input_codes`.
+ */
+MOSHI_API moshi_status moshi_score(
+    moshi_session* session,
+    const int32_t* input_codes,
+    const int32_t* chosen,
+    float* logits,
+    float* hidden);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MOSHI_H_ */
