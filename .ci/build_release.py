@@ -10,7 +10,7 @@ The tests do so at -O1, and some warnings appear only with full optimisation.
 
 from pathlib import Path
 
-from executorch_moshi import native
+from executorch_moshi.runtime import native
 
 native.build_project(
     native.SOURCE, Path("build/release").resolve(), ["-DMOSHI_WERROR=ON"]

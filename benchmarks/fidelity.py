@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from examples.models.moshi import Session, bundle_info, export
-from examples.models.moshi.presets import PRESETS
-from examples.models.moshi.verify import verify
+from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.programs.schemes import PRESETS
 from tests import speech
 
 UTTERANCES = 500

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.common.source import EMBEDDED
 
 from .conftest import ROOT, call
 from .test_kernel import *  # noqa: F403

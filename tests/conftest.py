@@ -17,8 +17,9 @@ import pytest
 import soundfile
 import torch
 
-from examples.models.moshi import export, native, runner_path
-from examples.models.moshi.bundle import read_manifest
+from examples.models.moshi import export, runner_path
+from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.runtime import native
 
 from . import seeded, speech
 from .family import Family
@@ -76,7 +77,7 @@ def demo_run(work):
     """The `demo` verb, in a process where opening a network connection is an error."""
     script = """
 import sys
-from examples.models.moshi.cli import main
+from examples.models.moshi.cli.parser import main
 
 def no_network(event, _):
     assert event not in ("socket.connect", "socket.getaddrinfo"), event

@@ -12,7 +12,7 @@ import torch
 from transformers import MimiModel
 
 from examples.models.moshi import Session, export
-from examples.models.moshi.verify import verify
+from examples.models.moshi.pipeline.verify import verify
 
 from . import oracle, speech
 

@@ -8,8 +8,9 @@
 import shutil
 from unittest.mock import patch
 
-from examples.models.moshi import export, workers
-from examples.models.moshi.bundle import read_manifest
+from examples.models.moshi import export
+from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.pipeline import workers
 
 CODEC = ("encoder", "decoder")
 

@@ -22,9 +22,9 @@ import pytest
 import soundfile
 
 from examples.models.moshi import MoshiError, Session, load_audio
-from examples.models.moshi.audio import open_audio, wav_header
-from examples.models.moshi.run import run_file
-from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.cli.run import run_file
+from examples.models.moshi.common.audio import open_audio, wav_header
+from examples.models.moshi.common.source import EMBEDDED
 
 from . import audio_forms as forms
 from . import oracle, speech

@@ -13,7 +13,7 @@ import soundfile
 import torch
 
 from examples.models.moshi import MoshiError, Session
-from examples.models.moshi.codes import decode_file, encode_file
+from examples.models.moshi.cli.codes import decode_file, encode_file
 
 from . import oracle, seeded, speech
 from .conftest import cli

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from examples.models.moshi import Output, Session, load_audio
-from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.common.source import EMBEDDED
 
 from . import speech
 

@@ -14,8 +14,8 @@ from unittest.mock import create_autospec
 import pytest
 import soundfile
 
-from examples.models.moshi import cli
-from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.cli import parser as cli
+from examples.models.moshi.common.source import EMBEDDED
 
 from . import seeded
 from .conftest import ROOT, call

@@ -19,22 +19,16 @@ from executorch.examples.models.llama.source_transformation import quantize as u
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from examples.models.moshi import (
-    MoshiError,
-    Session,
-    bundle_info,
-    export,
-    plan,
-    quantize,
-)
+from examples.models.moshi import MoshiError, Session, bundle_info, export
 from examples.models.moshi.backends import xnnpack
-from examples.models.moshi.bundle import staged_bundle
-from examples.models.moshi.checkpoint import open_checkpoint
-from examples.models.moshi.fields import Fields
-from examples.models.moshi.lm_config import parse_config
-from examples.models.moshi.lowering import write_program
+from examples.models.moshi.checkpoint.lm_config import parse_config
+from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.common.bundle import staged_bundle
+from examples.models.moshi.common.fields import Fields
 from examples.models.moshi.model import SummedEmbedding
-from examples.models.moshi.presets import PRESETS
+from examples.models.moshi.pipeline.lowering import write_program
+from examples.models.moshi.programs import plan, quantize
+from examples.models.moshi.programs.schemes import PRESETS
 
 from . import oracle, published
 from .conftest import ROOT, assert_clean_failure, call, cli
@@ -91,7 +85,8 @@ def test_finer_flags_shards_and_replacing_a_bundle(
     bundle = shutil.copytree(moshi_bundle, tmp_path / "out" / "bündle dir")
     (bundle / "mine.wav").write_text("keep me")
     script = (
-        "import sys; from examples.models.moshi import cli, plan;"
+        "import sys; from examples.models.moshi.programs import plan;"
+        "from examples.models.moshi import cli;"
         "plan.MAX_SHARD_WEIGHTS = 1; sys.exit(cli.main())"
     )
     result = call(

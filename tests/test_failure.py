@@ -21,8 +21,8 @@ import psutil
 import pytest
 
 from examples.models.moshi import MoshiError, export, runner_path
-from examples.models.moshi.bundle import staged_bundle
-from examples.models.moshi.files import whole_file
+from examples.models.moshi.common.bundle import staged_bundle
+from examples.models.moshi.common.files import whole_file
 
 from . import audio_forms
 from .conftest import ROOT, assert_clean_failure, call
@@ -151,7 +151,8 @@ REPLACED = {"manifest.json": b"new", "notes/mine.txt": b"keep me"}
 # An export's last steps, which end as argv[2] says.
 STAGE = """
 import os, pathlib, signal, sys
-from examples.models.moshi import MoshiError, bundle
+from examples.models.moshi import MoshiError
+from examples.models.moshi.common import bundle
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -224,9 +225,10 @@ class Build:
 
     SCRIPT = """
 import pathlib, sys
-from examples.models.moshi import cli, native
+from examples.models.moshi import cli
+from examples.models.moshi.runtime import native
 native.SOURCE = pathlib.Path(sys.argv[1])
-cli._info = lambda **_: print(native.runner_path().read_text(), end="")
+cli.parser._info = lambda **_: print(native.runner_path().read_text(), end="")
 sys.exit(cli.main(["info", "."]))
 """
 

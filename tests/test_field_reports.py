@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from examples.models.moshi import MoshiError, Output, Session, export
-from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.common.source import EMBEDDED
 
 from . import oracle, seeded
 from .conftest import call, edit_manifest

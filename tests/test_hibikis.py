@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from examples.models.moshi import MoshiError, Session, export
-from examples.models.moshi.checkpoint import open_model
-from examples.models.moshi.verify import verify
+from examples.models.moshi.checkpoint.reader import open_model
+from examples.models.moshi.pipeline.verify import verify
 
 from . import oracle
 from .conftest import run_greedily

@@ -20,7 +20,7 @@ COMMITS = {"main": 40 * "a", "v2": 40 * "b"}
 FIND = """
 import sys
 from examples.models.moshi import MoshiError
-from examples.models.moshi.source import Source
+from examples.models.moshi.common.source import Source
 try:
     path = Source(sys.argv[1], sys.argv[3] or None).find(sys.argv[2])
     print(path and path.read_text())
@@ -83,7 +83,9 @@ def find(environment, name, file, revision=""):
 def test_a_checkpoint_downloads_and_then_opens_offline(environment, tmp_path):
     script = f"""
 from pathlib import Path
-from examples.models.moshi import checkpoint, manifest, presets
+from examples.models.moshi.checkpoint import reader as checkpoint
+from examples.models.moshi.pipeline import manifest
+from examples.models.moshi.programs import schemes as presets
 opened = checkpoint.open_checkpoint("owner/model")
 manifest.write_attribution(Path({str(tmp_path)!r}), opened.source, presets.PRESETS["int4"])
 print(opened.config.model_type, list(opened.lm_tensors["text_linear.weight"].shape))

@@ -13,15 +13,9 @@ import time
 import numpy as np
 import pytest
 
-from examples.models.moshi import (
-    MoshiError,
-    Output,
-    Session,
-    Word,
-    library_path,
-    native,
-)
-from examples.models.moshi.live import Live
+from examples.models.moshi import MoshiError, Output, Session, Word, library_path
+from examples.models.moshi.runtime import native
+from examples.models.moshi.runtime.live import Live
 
 from .conftest import ROOT, call
 

@@ -15,7 +15,7 @@ import soundfile
 import soxr
 
 from examples.models.moshi import Session, load_audio
-from examples.models.moshi.source import EMBEDDED
+from examples.models.moshi.common.source import EMBEDDED
 
 from .conftest import ROOT, assert_clean_failure, cli
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from examples.models.moshi import Session, export, mimi_weights
-from examples.models.moshi.checkpoint import open_checkpoint
+from examples.models.moshi import Session, export
+from examples.models.moshi.checkpoint import mimi_weights
+from examples.models.moshi.checkpoint.reader import open_checkpoint
 
 from . import oracle, published, seeded, speech
 

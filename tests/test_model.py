@@ -8,8 +8,8 @@
 import pytest
 import torch
 
-from examples.models.moshi import weights
-from examples.models.moshi.checkpoint import open_checkpoint
+from examples.models.moshi.checkpoint import weights
+from examples.models.moshi.checkpoint.reader import open_checkpoint
 
 from . import oracle
 

@@ -16,8 +16,9 @@ import soundfile
 import torch
 from moshi.models import LMGen
 
-from examples.models.moshi import MoshiError, Session, voices
-from examples.models.moshi.verify import verify
+from examples.models.moshi import MoshiError, Session
+from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.runtime import voices
 
 from . import oracle, speech
 

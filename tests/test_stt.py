@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from examples.models.moshi import MoshiError, Session
-from examples.models.moshi.bundle import read_manifest
-from examples.models.moshi.verify import verify
+from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.pipeline.verify import verify
 
 from . import oracle
 from .conftest import assert_clean_failure, cli, run_greedily, runner

@@ -5,7 +5,8 @@
 
 """SRT and WebVTT from timed words."""
 
-from examples.models.moshi import Word, subtitles
+from examples.models.moshi import Word
+from examples.models.moshi.common import subtitles
 
 
 def spoken(text, start=0.0):

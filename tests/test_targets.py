@@ -17,12 +17,12 @@ from torch.utils._pytree import tree_leaves
 
 from examples.models.moshi import MoshiError, export
 from examples.models.moshi.backends.static_attention import make_static
-from examples.models.moshi.calibration import Sample
-from examples.models.moshi.checkpoint import open_model
-from examples.models.moshi.plan import plan_programs
-from examples.models.moshi.presets import PRESETS
-from examples.models.moshi.programs import load_program
-from examples.models.moshi.target import Target, choose_target
+from examples.models.moshi.backends.target import Target, choose_target
+from examples.models.moshi.checkpoint.reader import open_model
+from examples.models.moshi.pipeline.calibration import Sample
+from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.programs.program import load_program
+from examples.models.moshi.programs.schemes import PRESETS
 
 from . import oracle, seeded
 from .conftest import assert_clean_failure, cli, runner

@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import save_file
 
 from examples.models.moshi import MoshiError, Output, Session
-from examples.models.moshi.bundle import read_manifest
-from examples.models.moshi.verify import verify
+from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.pipeline.verify import verify
 
 from . import oracle, seeded, speech
 from .conftest import assert_clean_failure, cli, run_greedily, runner

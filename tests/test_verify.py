@@ -16,12 +16,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from examples.models.moshi import MoshiError
-from examples.models.moshi.checkpoint import open_checkpoint
-from examples.models.moshi.lowering import write_program
-from examples.models.moshi.plan import plan_programs
-from examples.models.moshi.presets import PRESETS
-from examples.models.moshi.source import EMBEDDED
-from examples.models.moshi.verify import format_report, verify
+from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.common.source import EMBEDDED
+from examples.models.moshi.pipeline.lowering import write_program
+from examples.models.moshi.pipeline.verify import format_report, verify
+from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.programs.schemes import PRESETS
 
 from .conftest import assert_clean_failure, call, cli
 

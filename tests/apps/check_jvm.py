@@ -10,7 +10,7 @@ import re
 
 import pytest
 
-from examples.models.moshi.info import bundle_info
+from examples.models.moshi.common.info import bundle_info
 
 from .support import JNI, ROOT, attempt, run
 

@@ -29,7 +29,7 @@ def native_build():
     """The Android module's own CMake project, for this machine."""
     import cmake
 
-    from examples.models.moshi import native
+    from examples.models.moshi.runtime import native
 
     folder = BUILD / "jni"
     folder.mkdir(parents=True, exist_ok=True)

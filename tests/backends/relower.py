@@ -5,10 +5,10 @@
 
 """Lowers some of a bundle's programs again, which is far quicker than an export."""
 
-from examples.models.moshi.checkpoint import open_model
-from examples.models.moshi.lowering import write_program
-from examples.models.moshi.plan import plan_programs
-from examples.models.moshi.presets import PRESETS
+from examples.models.moshi.checkpoint.reader import open_model
+from examples.models.moshi.pipeline.lowering import write_program
+from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.programs.schemes import PRESETS
 
 from ..conftest import edit_manifest
 

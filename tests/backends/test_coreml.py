@@ -15,16 +15,16 @@ from executorch.examples.models.llama.norm import RMSNorm
 
 from examples.models.moshi import Session, export, load_audio
 from examples.models.moshi.backends.coreml import HalfSafeNorm
-from examples.models.moshi.backends.window import Window
-from examples.models.moshi.checkpoint import open_model
-from examples.models.moshi.lowering import write_program
-from examples.models.moshi.plan import plan_programs
-from examples.models.moshi.presets import PRESETS
-from examples.models.moshi.programs import load_program
-from examples.models.moshi.quantize import quantize_linears
-from examples.models.moshi.source import EMBEDDED
-from examples.models.moshi.target import choose_target
-from examples.models.moshi.voice_model import CrossAttention
+from examples.models.moshi.backends.target import choose_target
+from examples.models.moshi.checkpoint.reader import open_model
+from examples.models.moshi.common.source import EMBEDDED
+from examples.models.moshi.modules.voice_model import CrossAttention
+from examples.models.moshi.pipeline.lowering import write_program
+from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.programs.program import load_program
+from examples.models.moshi.programs.quantize import quantize_linears
+from examples.models.moshi.programs.schemes import PRESETS
+from examples.models.moshi.programs.window import Window
 
 from .. import oracle, seeded
 from ..conftest import assert_clean_failure, cli, runner

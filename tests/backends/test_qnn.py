@@ -12,10 +12,10 @@ import pytest
 import soundfile
 
 from examples.models.moshi import MoshiError, export
-from examples.models.moshi.bundle import read_manifest
-from examples.models.moshi.presets import PRESETS
-from examples.models.moshi.source import EMBEDDED
-from examples.models.moshi.target import choose_target
+from examples.models.moshi.backends.target import choose_target
+from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.common.source import EMBEDDED
+from examples.models.moshi.programs.schemes import PRESETS
 
 from .. import speech
 from ..conftest import assert_clean_failure, cli, edit_manifest, runner

@@ -14,11 +14,11 @@ import torch
 
 from examples.models.moshi import Session, bundle_info, export
 from examples.models.moshi.backends.static_attention import make_static
+from examples.models.moshi.backends.target import Target
 from examples.models.moshi.backends.trace import replay
-from examples.models.moshi.checkpoint import open_model
-from examples.models.moshi.plan import plan_programs
-from examples.models.moshi.programs import load_program
-from examples.models.moshi.target import Target
+from examples.models.moshi.checkpoint.reader import open_model
+from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.programs.program import load_program
 
 from .. import oracle, seeded, speech
 from ..conftest import assert_clean_failure, call, edit_manifest, runner

@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-#include "core/json.h"
+#include "bundle/json.h"
 
 #include "check.h"
 

@@ -20,8 +20,8 @@ add_compile_options(
 add_link_options(-fsanitize=fuzzer,${_checks})
 
 set(_sources
-    cli/audio_reader.cpp core/error.cpp core/json.cpp core/manifest.cpp
-    core/tokenizer.cpp core/transcript.cpp core/voice_file.cpp tasks/script.cpp
+    cli/audio_reader.cpp common/error.cpp bundle/json.cpp bundle/manifest.cpp
+    core/tokenizer.cpp core/transcript.cpp bundle/voice_file.cpp tasks/script.cpp
 )
 list(TRANSFORM _sources PREPEND ${_runner}/)
 add_library(parsers STATIC harness.cpp ${_sources})

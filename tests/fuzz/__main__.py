@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from examples.models.moshi import native
+from examples.models.moshi.runtime import native
 
 from .seeds import SEEDS
 

@@ -7,7 +7,7 @@
 
 // The input is manifest.json, a form feed, and vocabulary.json.
 
-#include "core/manifest.h"
+#include "bundle/manifest.h"
 
 #include <algorithm>
 #include <cstring>

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/voice_file.h"
+#include "bundle/voice_file.h"
 #include "harness.h"
 
 bool parse(std::string_view input) {

@@ -13,7 +13,7 @@
 #include <deque>
 #include <string>
 
-#include "core/error.h"
+#include "common/error.h"
 #include "moshi.h"
 
 struct moshi_session {

@@ -5,18 +5,22 @@
 
 """Kyutai's streaming speech models on ExecuTorch. docs/python.md describes this API."""
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .audio import load_audio
-    from .errors import MoshiError
+    from .common import subtitles
+    from .common.audio import load_audio
+    from .common.errors import MoshiError
+    from .common.info import bundle_info
+    from .common.results import Output, Scores, Stats, Word
     from .export_moshi import export
-    from .info import bundle_info
-    from .live import Live
-    from .native import library_path, runner_path
-    from .results import Output, Scores, Stats, Word
-    from .session import Session
+    from .runtime.live import Live
+    from .runtime.native import library_path, runner_path
+    from .runtime.session import Session
 
 __all__ = [
     "Live",
@@ -31,24 +35,49 @@ __all__ = [
     "library_path",
     "load_audio",
     "runner_path",
+    "subtitles",
 ]
 
-_MODULES = (
-    "errors",
-    "native",
-    "info",
-    "results",
-    "session",
-    "live",
-    "audio",
+# The modules that define those names, the quickest to import first.
+_HOMES = (
+    "common.errors",
+    "runtime.native",
+    "common.info",
+    "common.results",
+    "runtime.session",
+    "runtime.live",
+    "common.audio",
     "export_moshi",
 )
+# Released programs and their pickles name these without the layer.
+_SHORT_PATHS = {
+    f"{__name__}.{home.partition('.')[2]}": f"{__name__}.{home}"
+    for home in (*_HOMES, "common.subtitles")
+    if "." in home
+}
 
 
 def __getattr__(name: str) -> Any:
     # On demand, because `python -m` warns if its module is already imported.
+    if f"{__name__}.{name}" in _SHORT_PATHS:
+        return import_module(f"{__name__}.{name}")
     if name in __all__:
-        for module in (import_module(f".{module}", __name__) for module in _MODULES):
+        for module in (import_module(f".{home}", __name__) for home in _HOMES):
             if hasattr(module, name):
                 return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+class _ShortPathImporter:
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        loader: Any = self
+        return ModuleSpec(name, loader) if name in _SHORT_PATHS else None
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(_SHORT_PATHS[module.__name__])
+
+
+sys.meta_path.append(_ShortPathImporter())  # type: ignore[arg-type]

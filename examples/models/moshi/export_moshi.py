@@ -15,13 +15,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from .backends.qnn_sdk import check_sdk, sdk_environment
-from .bundle import staged_bundle
-from .calibration import Sample, write_calibrated
-from .config import MAX_CONTEXT
-from .errors import MoshiError
-from .plan import plan_programs
-from .presets import choose_quantization
-from .target import choose_target
+from .backends.target import choose_target
+from .common.bundle import staged_bundle
+from .common.errors import MoshiError
+from .modules.config import MAX_CONTEXT
+from .pipeline.calibration import Sample, write_calibrated
+from .programs.plan import plan_programs
+from .programs.schemes import choose_quantization
 
 _MAX_COREML_STATE = 2**15 - 1  # Core ML indexes its state with 16 bits
 
@@ -88,9 +88,9 @@ def export(
     with staged_bundle(output_dir) as folder:
         progress(f"Reading {model}")
         # These import PyTorch, which can wait until the arguments are known to be good.
-        from .checkpoint import Checkpoint, open_model
-        from .manifest import write_attribution, write_manifest
-        from .workers import call_in_worker, default_jobs, write_programs
+        from .checkpoint.reader import Checkpoint, open_model
+        from .pipeline.manifest import write_attribution, write_manifest
+        from .pipeline.workers import call_in_worker, default_jobs, write_programs
 
         if backend == "qnn":
             call_in_worker(target, check_sdk, target)
@@ -140,6 +140,6 @@ def export(
 
 
 if __name__ == "__main__":
-    from .cli import main
+    from .cli.parser import main
 
     sys.exit(main(["export", *sys.argv[1:]]))

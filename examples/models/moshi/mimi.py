@@ -16,9 +16,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .attention import StreamingRope, llama_args, windowed_attention
-from .config import MimiConfig, TransformerConfig
-from .seanet import CausalConv, ConvSpec, SEANet, decoder_layout, encoder_layout
+from .modules.attention import StreamingRope, llama_args, windowed_attention
+from .modules.config import MimiConfig, TransformerConfig
+from .modules.seanet import CausalConv, ConvSpec, SEANet, decoder_layout, encoder_layout
 
 
 class CodecBlock(nn.Module):

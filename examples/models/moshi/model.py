@@ -25,9 +25,9 @@ from executorch.examples.models.llama.llama_transformer import (
 )
 from torch import Tensor, nn
 
-from .attention import StreamingRope, llama_args, windowed_attention
-from .config import LMConfig, TransformerConfig, VoiceConfig
-from .voice_model import VoicedBlock
+from .modules.attention import StreamingRope, llama_args, windowed_attention
+from .modules.config import LMConfig, TransformerConfig, VoiceConfig
+from .modules.voice_model import VoicedBlock
 
 
 class SummedEmbedding(nn.Module):

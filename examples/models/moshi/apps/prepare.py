@@ -15,9 +15,9 @@ from pathlib import Path
 
 import soundfile
 
-from ..errors import MoshiError
+from ..common.errors import MoshiError
+from ..common.source import EMBEDDED
 from ..export_moshi import export
-from ..source import EMBEDDED
 
 
 def add_clip(bundle: Path) -> None:

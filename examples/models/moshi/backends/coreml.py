@@ -13,12 +13,12 @@ from executorch.examples.models.llama.norm import RMSNorm
 from executorch.exir import ExecutorchProgramManager, to_edge_transform_and_lower
 from torch import Tensor, nn
 
-from ..presets import Quantization
-from ..programs import Program
-from ..quantize import quantize_linears
-from ..target import Target
+from ..programs.program import Program
+from ..programs.quantize import quantize_linears
+from ..programs.schemes import Quantization
 from .shortcuts import shortcuts
 from .static_attention import make_static
+from .target import Target
 from .transforms import decoder_keeps_float, executorch_config, replace_modules
 
 

@@ -27,13 +27,13 @@ from executorch.exir import ExecutorchProgramManager
 from torch import Tensor, nn
 from torch.fx import Node
 
-from ..errors import MoshiError
-from ..presets import Quantization
-from ..programs import Program
-from ..target import Target
+from ..common.errors import MoshiError
+from ..programs.program import Program
+from ..programs.schemes import Quantization
 from .qnn_quantize import quantize
 from .shortcuts import shortcuts
 from .static_attention import make_static
+from .target import Target
 from .transforms import executorch_config, replace_modules
 
 

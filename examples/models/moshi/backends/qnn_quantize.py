@@ -21,7 +21,7 @@ from torchao.quantization.pt2e.quantizer import (
 )
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
-from ..errors import MoshiError
+from ..common.errors import MoshiError
 
 # Later audio will pass the calibration's extremes. This costs half a bit of the 16.
 _HEADROOM = 1.5

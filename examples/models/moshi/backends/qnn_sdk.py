@@ -10,8 +10,8 @@ import os
 import platform
 from pathlib import Path
 
-from ..errors import MoshiError
-from ..target import Target
+from ..common.errors import MoshiError
+from .target import Target
 
 
 def sdk_environment() -> dict[str, str]:

@@ -12,8 +12,8 @@ import torch
 from executorch.examples.models.llama.attention import Attention, AttentionMHA
 from torch import Tensor, nn
 
-from ..attention import RingCache, StreamingRope
-from ..voice_model import CrossAttention
+from ..modules.attention import RingCache, StreamingRope
+from ..modules.voice_model import CrossAttention
 
 # runner/kernels/ring_attention.h describes the arguments. The kernel writes to `cache`
 # and `scales`, but the schema does not say so: ExecuTorch would then copy each of them

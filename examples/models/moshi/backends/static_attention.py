@@ -19,12 +19,12 @@ from executorch.examples.models.llama.attention import Attention, AttentionMHA
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ..attention import RingCache, StreamingRope
-from ..programs import Program
-from ..target import Target
-from ..voice_model import CrossAttention
+from ..modules.attention import RingCache, StreamingRope
+from ..modules.voice_model import CrossAttention
+from ..programs.program import Program
+from ..programs.window import Window
+from .target import Target
 from .transforms import replace_modules
-from .window import Window
 
 
 @dataclass

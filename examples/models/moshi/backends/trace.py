@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..programs import Program
+from ..programs.program import Program
 
 VARIABLE = "MOSHI_TRACE"
 

@@ -18,14 +18,14 @@ from executorch.extension.llm.export.builder import LLMEdgeManager
 from torch import Tensor, nn
 
 from ..mimi import MimiDecoder
-from ..presets import Quantization
-from ..programs import Program
-from ..quantize import quantize_embeddings, quantize_linears
-from ..target import Target
-from ..voice_model import CrossAttention
+from ..modules.voice_model import CrossAttention
+from ..programs.program import Program
+from ..programs.quantize import quantize_embeddings, quantize_linears
+from ..programs.schemes import Quantization
 from .ring_attention import RingAttention, VoiceAttention, fuse_linears
 from .shortcuts import shortcuts
 from .static_attention import make_static
+from .target import Target
 from .transforms import decoder_keeps_float
 
 

@@ -86,7 +86,9 @@ if(MOSHI_COREML AND APPLE)
   )
 endif()
 
-file(GLOB _core CONFIGURE_DEPENDS core/*.cpp kernels/*.cpp live/*.cpp tasks/*.cpp)
+file(GLOB _core CONFIGURE_DEPENDS api/*.cpp bundle/*.cpp common/*.cpp core/*.cpp
+     kernels/*.cpp live/*.cpp tasks/*.cpp
+)
 add_library(moshi_core OBJECT ${_core})
 find_package(Threads REQUIRED)
 target_link_libraries(

@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/json.h"
-#include "core/manifest.h"
+#include "bundle/json.h"
+#include "bundle/manifest.h"
 #include "support.h"
 
 namespace moshi::app {

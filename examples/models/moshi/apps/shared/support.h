@@ -13,13 +13,11 @@
 #include <new>
 #include <string>
 
-#include "cli/text.h"
-#include "core/error.h"
+#include "common/error.h"
+#include "common/text.h"
 #include "moshi_app.h"
 
 namespace moshi::app {
-
-using cli::formatted;
 
 /// Thrown inside this folder, and never across the C API.
 struct Failure {

@@ -17,8 +17,8 @@
 #include "cli/machine.h"
 #include "cli/output_file.h"
 #include "cli/stream.h"
-#include "cli/text.h"
-#include "core/stopwatch.h"
+#include "common/stopwatch.h"
+#include "common/text.h"
 
 namespace moshi::cli {
 namespace {

@@ -16,7 +16,7 @@
 
 #include "cli/audio_reader.h"
 #include "cli/output_file.h"
-#include "cli/text.h"
+#include "common/text.h"
 
 namespace moshi::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/manifest.h"
+#include "bundle/manifest.h"
 
 namespace moshi {
 

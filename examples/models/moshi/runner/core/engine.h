@@ -9,9 +9,9 @@
 
 #include <optional>
 
+#include "bundle/manifest.h"
 #include "core/codec.h"
 #include "core/language_model.h"
-#include "core/manifest.h"
 #include "core/programs.h"
 #include "core/threads.h"
 #include "core/tokenizer.h"

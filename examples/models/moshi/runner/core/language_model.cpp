@@ -11,7 +11,7 @@
 #include <cmath>
 #include <string>
 
-#include "core/stopwatch.h"
+#include "common/stopwatch.h"
 
 namespace moshi {
 namespace {

@@ -10,8 +10,8 @@
 #include <random>
 #include <vector>
 
+#include "bundle/manifest.h"
 #include "core/delay_line.h"
-#include "core/manifest.h"
 #include "core/programs.h"
 #include "core/sampler.h"
 #include "moshi.h"

@@ -15,9 +15,9 @@
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor_ptr.h>
 
+#include "bundle/manifest.h"
+#include "common/error.h"
 #include "core/buffer.h"
-#include "core/error.h"
-#include "core/manifest.h"
 #include "core/trace.h"
 #include "core/window.h"
 

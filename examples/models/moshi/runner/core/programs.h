@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "core/error.h"
-#include "core/manifest.h"
+#include "bundle/manifest.h"
+#include "common/error.h"
 #include "core/program.h"
 
 namespace moshi {

@@ -7,7 +7,7 @@
 
 #pragma once
 
-#include "core/error.h"
+#include "common/error.h"
 
 namespace moshi {
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "core/manifest.h"
+#include "bundle/manifest.h"
 #include "moshi.h"
 
 namespace moshi {

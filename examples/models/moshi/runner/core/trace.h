@@ -12,9 +12,9 @@
 #include <memory>
 #include <string>
 
+#include "bundle/manifest.h"
+#include "common/error.h"
 #include "core/buffer.h"
-#include "core/error.h"
-#include "core/manifest.h"
 
 namespace moshi {
 

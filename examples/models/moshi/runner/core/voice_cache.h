@@ -9,7 +9,7 @@
 
 #include <vector>
 
-#include "core/manifest.h"
+#include "bundle/manifest.h"
 #include "core/programs.h"
 #include "kernels/ring_attention.h"
 

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "bundle/manifest.h"
 #include "core/buffer.h"
-#include "core/manifest.h"
 
 namespace moshi {
 

@@ -16,7 +16,7 @@
 #include <pthread/qos.h>
 #endif
 
-#include "core/error.h"
+#include "common/error.h"
 
 namespace moshi {
 namespace {

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/stopwatch.h"
+#include "common/stopwatch.h"
 
 namespace moshi {
 namespace {

@@ -24,7 +24,7 @@ execute_process(
 include("${_apps}/shared/sentencepiece.cmake")
 
 file(GLOB _sources CONFIGURE_DEPENDS "${_apps}/shared/*.cpp")
-foreach(_folder core kernels live tasks)
+foreach(_folder api bundle common core kernels live tasks)
   file(GLOB _more CONFIGURE_DEPENDS "${_runner}/${_folder}/*.cpp")
   list(APPEND _sources ${_more})
 endforeach()

@@ -1,0 +1,74 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""A LoRA fine-tune, merged into each tensor as it is read."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from ..common.errors import MoshiError
+from ..common.fields import Fields
+from ..common.source import Source
+from .shapes import Shapes
+from .tensors import TensorFile, Tensors, read_header, stored_name
+
+_DEFAULT_NAME = "lora.safetensors"
+
+
+def find_adapter(name: str | Path, scaling: float) -> tuple[Path, float]:
+    """`name` is a file, a folder or a hub id. A config.json there gives the scaling."""
+    path = Path(name).expanduser()
+    if path.suffix == ".safetensors" and not path.exists():
+        raise MoshiError(f"--lora {name} does not exist")
+    source = Source(path.parent if path.is_file() else name)
+    file = path.name if path.is_file() else None
+    if config := source.find("config.json"):
+        fields = Fields.read(config)
+        scaling = fields.number("lora_scaling", scaling)
+        file = file or fields.file_name("lora_name")
+    return source.require(file or _DEFAULT_NAME), scaling
+
+
+class MergedTensors:
+    """The adapter has low-rank updates, and may replace whole tensors such as tables."""
+
+    def __init__(
+        self, base: Tensors, shapes: Shapes, adapter: Path, scaling: float
+    ) -> None:
+        self.path, self.adapter_path, self.scaling = base.path, adapter, scaling
+        stored = read_header(adapter)
+        ranks = [
+            s[-1]
+            for key, (s, _) in stored.items()
+            if key.endswith("lora_B.weight") and s
+        ]
+        if not ranks:
+            raise MoshiError(
+                f"{adapter} is not a LoRA adapter: it has no lora_B tensor"
+            )
+        self.rank = ranks[0]
+        self._held: Shapes = {}
+        for name, shape in shapes.items():
+            down, up = _factors(name)
+            if len(shape) == 2 and (
+                stored_name(down, stored) or stored_name(up, stored)
+            ):
+                self._held |= {down: (self.rank, shape[1]), up: (shape[0], self.rank)}
+            if stored_name(name, stored):
+                self._held[name] = shape
+        self._base, self._adapter = base, TensorFile(adapter, self._held)
+
+    def __getitem__(self, name: str) -> Tensor:
+        tensor = (self._adapter if name in self._held else self._base)[name]
+        down, up = _factors(name)
+        if down in self._held:
+            tensor.addmm_(self._adapter[up], self._adapter[down], alpha=self.scaling)
+        return tensor
+
+
+def _factors(name: str) -> tuple[str, str]:
+    layer = name.removesuffix(".weight")
+    return f"{layer}.lora_A.weight", f"{layer}.lora_B.weight"

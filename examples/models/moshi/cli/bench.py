@@ -1,0 +1,125 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The `bench` verb. moshi_runner does the timing, so that the memory is its alone."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from ..common.audio import create_wav, load_audio
+from ..common.bundle import read_manifest
+from ..common.errors import MoshiError
+from ..common.files import whole_file
+from ..common.info import bundle_info
+from ..common.source import EMBEDDED
+from ..runtime import voices
+from ..runtime.native import runner_path
+
+_VOICE_SECONDS = 10
+
+
+def bench(
+    bundle: str | Path,
+    *,
+    input_path: str | Path | None = None,
+    frames: int | None = None,
+    warmup: int | None = None,
+    threads: int | None = None,
+    voice: str | Path | None = None,
+    codebooks: int | None = None,
+) -> tuple[str, dict[str, Any]]:
+    """Returns the runner's table, and the same as JSON."""
+    command = [str(runner_path()), "--bench", "--model_path", str(bundle)]
+    for ours, theirs, value, least in (
+        ("--frames", "--bench_frames", frames, 1),
+        ("--warmup", "--warmup_frames", warmup, 0),
+        ("--threads", "--cpu_threads", threads, 0),
+        ("--codebooks", "--codebooks", codebooks, 1),
+    ):
+        if value is not None and value < least:
+            raise MoshiError(f"{ours} must be {least} or more, not {value}")
+        command += [] if value is None else [theirs, str(value)]
+
+    sample_rate = bundle_info(bundle)["sample_rate"]
+    with tempfile.TemporaryDirectory() as folder:
+        audio, result = Path(folder) / "input.wav", Path(folder) / "result.json"
+        with create_wav(audio, sample_rate) as write:
+            write(load_audio(input_path or EMBEDDED / "clip.wav", sample_rate))
+        command += ["--audio_path", str(audio), "--json_path", str(result)]
+        if path := _voice_file(read_manifest(bundle), voice, Path(folder)):
+            command += ["--voice", str(path)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            _, found, message = done.stderr.strip().rpartition("error: ")
+            raise MoshiError(
+                message
+                if found
+                else f"moshi_runner ended with status {done.returncode}"
+            )
+        return done.stdout.rstrip(), json.loads(result.read_text())
+
+
+def _voice_file(
+    manifest: dict[str, Any], voice: str | Path | None, folder: Path
+) -> str | Path | None:
+    """Only a voice's length changes the timing, so a stand-in will do."""
+    rate = manifest["sample_rate"]
+    if spec := manifest.get("voice"):
+        if voice:
+            return voices.find_embedding(voice, spec["suffix"])
+        shape = (1, spec["dim"], _VOICE_SECONDS * rate // manifest["frame_size"])
+        noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+        save_file({"speaker_wavs": noise}, folder / "voice.safetensors")
+        return folder / "voice.safetensors"
+    if "synthesis" not in manifest and "prompt" not in manifest:
+        return voice
+    pcm = voices.load_recording(voice or EMBEDDED / "clip.wav", rate, level=False)
+    with create_wav(folder / "voice.wav", rate) as write:
+        write(pcm if voice else np.resize(pcm, _VOICE_SECONDS * rate))
+    return folder / "voice.wav"
+
+
+def check_plot_path(path: str | Path) -> str:
+    kind = Path(path).suffix.lower()[1:]
+    if kind not in ("png", "svg", "pdf"):
+        raise MoshiError(f"--plot must end in .png, .svg or .pdf, not {path}")
+    return kind
+
+
+def plot(result: dict[str, Any], path: str | Path) -> None:
+    """Frame time over the whole run, which shows the window filling and any throttling."""
+    from matplotlib.figure import Figure
+
+    times, budget = result["frame_ms"], result["budget_ms"]
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(
+        [i * budget / 1000 for i in range(len(times))],
+        times,
+        linewidth=0.6,
+        label="frame",
+    )
+    axes.axhline(
+        budget, color="tab:red", linestyle="--", label=f"real time ({budget:g} ms)"
+    )
+    axes.axvspan(
+        0, result["warmup_frames"] * budget / 1000, color="0.92", label="warm-up"
+    )
+    axes.set(
+        xlabel="seconds of audio",
+        ylabel="ms a frame",
+        ylim=(0, 1.2 * max(budget, *times)),
+    )
+    axes.set_title(f"{result['cpu']}, {result['threads']} threads")
+    axes.margins(x=0)
+    axes.legend(loc="upper right", ncols=3)
+    with whole_file(path) as file:
+        figure.savefig(file, format=check_plot_path(path), dpi=110)

@@ -1,0 +1,110 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The `encode` and `decode` verbs, and moshi.cpp's .mimi files.
+
+A file is the bytes MIMI, an int32 count of codebooks, and then int16 codes, frame by
+frame. Both are little-endian.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ..common.audio import create_wav, open_audio
+from ..common.errors import MoshiError
+from ..common.files import check_distinct, input_name, open_input, whole_file
+from ..common.info import bundle_info
+from ..common.results import Samples
+from ..runtime.session import Session
+from .progress import with_progress
+
+_HEADER = struct.Struct("<4si")
+_MAGIC = b"MIMI"
+_MAX_CODEBOOKS = 64
+
+
+def encode_file(
+    bundle: str | Path,
+    input_path: str | Path,
+    output_path: str | Path,
+    codebooks: int | None = None,
+    threads: int | None = None,
+) -> None:
+    """Any bundle with an encoder will do."""
+    check_distinct({"--input": input_path, "--output": output_path})
+    info = bundle_info(bundle)
+    most = info["input_codebooks"]
+    count = most if codebooks is None else codebooks
+    if not 1 <= count <= most:
+        raise MoshiError(
+            f"{bundle} encodes {most} codebooks, so --codebooks cannot be {count}; "
+            "`export --codec-only` gives them all"
+        )
+    if info["card"] > 2**15:
+        raise MoshiError(f"{bundle} has codes too large for a .mimi file")
+    with (
+        open_audio(input_path, info["sample_rate"]) as audio,
+        whole_file(output_path) as file,
+        Session(bundle, threads=threads) as session,
+        with_progress(audio) as blocks,
+    ):
+        file.write(_HEADER.pack(_MAGIC, count))
+        for frame in _frames(blocks, session.frame_size):
+            file.write(np.array(session.encode(frame)[:count], "<i2").tobytes())
+
+
+def decode_file(
+    bundle: str | Path,
+    input_path: str | Path,
+    output_path: str | Path,
+    threads: int | None = None,
+) -> None:
+    check_distinct({"--input": input_path, "--output": output_path})
+    info = bundle_info(bundle)
+    name = input_name(input_path)
+    with ExitStack() as stack:
+        file = stack.enter_context(open_input(input_path))
+        count, most = _read_header(file, name), info["output_codebooks"]
+        if count > most or (
+            count < most and info["task"] not in ("codec", "synthesis")
+        ):
+            raise MoshiError(
+                f"{name} has {count} codebooks, and {bundle} decodes {most}; "
+                "`export --codec-only` decodes any number"
+            )
+        write = stack.enter_context(create_wav(output_path, info["sample_rate"]))
+        fewer = count if count < most else None
+        session = stack.enter_context(Session(bundle, codebooks=fewer, threads=threads))
+        while frame := file.read(2 * count):
+            if len(frame) < 2 * count:
+                raise MoshiError(f"{name} ends in the middle of a frame; copy it again")
+            codes = np.frombuffer(frame, "<i2")
+            if codes.min() < 0 or codes.max() >= info["card"]:
+                raise MoshiError(f"{name} has codes outside 0 to {info['card'] - 1}")
+            write(session.decode(codes))
+
+
+def _read_header(file: BinaryIO, name: str) -> int:
+    magic, count = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\xff"))
+    if magic != _MAGIC or not 1 <= count <= _MAX_CODEBOOKS:
+        raise MoshiError(f"{name} is not a .mimi file; `encode` makes one from audio")
+    return count
+
+
+def _frames(blocks: Iterable[Samples], size: int) -> Iterator[Samples]:
+    """The last is padded with silence."""
+    rest = np.zeros(0, np.float32)
+    for block in blocks:
+        rest = np.concatenate([rest, block])
+        whole = len(rest) // size * size
+        yield from rest[:whole].reshape(-1, size)
+        rest = rest[whole:]
+    if len(rest):
+        yield np.pad(rest, (0, size - len(rest)))

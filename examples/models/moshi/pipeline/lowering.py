@@ -1,0 +1,112 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Turns one program into a .pte file, and its entry in the manifest."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from executorch.exir import ExecutorchProgramManager
+from executorch.exir.lowered_backend_module import get_lowered_submodules
+from executorch.exir.schema import DelegateCall, KernelCall
+from torch import Tensor, nn
+
+from ..backends import xnnpack
+from ..backends.static_attention import StaticAttention
+from ..backends.target import CPU, Target
+from ..backends.trace import replay
+from ..checkpoint.reader import Codec
+from ..programs.plan import ProgramSpec
+from ..programs.program import load_program
+from ..programs.quantize import QuantizedTable
+from ..programs.schemes import Quantization
+
+
+def write_program(
+    folder: Path,
+    checkpoint: Codec,
+    spec: ProgramSpec,
+    quantization: Quantization,
+    target: Target = CPU,
+    trace: Path | None = None,
+) -> dict[str, Any]:
+    program = load_program(checkpoint, spec)
+    backend = target.backend_of(spec.component)
+    # Each accelerator's libraries are slow to import, and not on every machine.
+    if backend == "coreml":
+        from ..backends import coreml
+
+        notes = coreml.prepare(program, quantization, target)
+        lowered = coreml.lower(program, target)
+    elif backend == "qnn":
+        from ..backends import qnn
+
+        calls = replay(trace, spec.name, program) if trace else ()
+        notes = qnn.prepare(program, quantization, target, calls)
+        lowered = qnn.lower(program, target)
+    else:
+        notes = xnnpack.prepare(program, quantization, target)
+        lowered = xnnpack.lower(program)
+    path = folder / f"{spec.name}.pte"
+    with path.open("wb") as file:
+        lowered.write_to_file(file)
+
+    size = path.stat().st_size
+    tables = _bytes(
+        tensor
+        for module in program.module.modules()
+        if isinstance(module, (nn.Embedding, QuantizedTable))
+        for tensor in module.state_dict().values()
+    )
+    caches = _bytes(program.caches.values())
+    for module in program.module.modules():
+        if isinstance(module, StaticAttention):  # Core ML halves the state
+            caches += _bytes(module.buffers(False)) // (2 if backend == "coreml" else 1)
+    voice = _bytes(t for name, t in program.caches.items() if name.startswith("voice"))
+    return {
+        "name": spec.name,
+        "file": path.name,
+        "component": program.component,
+        "backend": backend,
+        "bytes": size,
+        "cache": program.cache_name,
+        "cache_bytes": caches - voice,
+        "voice_bytes": voice,
+        # A frame reads every weight and cache, but only a few rows of each table.
+        "bytes_per_frame": max(size - tables, 0) + caches,
+        "inputs": list(program.buffers()),
+        "outputs": program.outputs,
+        "window": asdict(program.window) if program.window else None,
+        **_placement(lowered),
+        "notes": notes,
+    }
+
+
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)
+
+
+def _placement(lowered: ExecutorchProgramManager) -> dict[str, Any]:
+    """How many delegate calls and operators there are, and which run outside them."""
+    plan = lowered.executorch_program.execution_plan[0]
+    calls = [instruction.instr_args for instruction in plan.chains[0].instructions]
+    outside = (
+        plan.operators[c.op_index].name for c in calls if isinstance(c, KernelCall)
+    )
+    inside = sum(
+        node.op == "call_function"
+        for _, module, _ in get_lowered_submodules(
+            lowered.exported_program().graph_module
+        )
+        for node in module.original_module.graph.nodes
+    )
+    return {
+        "delegated_operators": inside,
+        "delegate_calls": sum(isinstance(call, DelegateCall) for call in calls),
+        "other_operators": dict(Counter(outside)),
+    }

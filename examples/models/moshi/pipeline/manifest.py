@@ -1,0 +1,173 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Writes what a bundle holds besides its programs. docs/bundle.md has the format."""
+
+import importlib.metadata
+import json
+import re
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..backends.target import Target
+from ..checkpoint.lora import MergedTensors
+from ..checkpoint.reader import Checkpoint, Codec
+from ..common.bundle import FORMAT_VERSION, MANIFEST
+from ..common.source import Source
+from ..programs.plan import ProgramSpec
+from ..programs.program import VOICE_ROWS
+from ..programs.schemes import Quantization
+
+_LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
+# The strengths that Kyutai's own examples use.
+_GUIDANCE = {"translation": 3.0, "synthesis": 2.0}
+# Mimi's codes for silence and for a 440 Hz tone, as PersonaPlex was trained on them.
+_SILENCE = (948, 243, 1178, 546, 1736, 1030, 1978, 2008)
+_TONE = (430, 1268, 381, 1611, 1095, 1495, 56, 472)
+
+
+def write_manifest(
+    folder: Path,
+    checkpoint: Codec,
+    target: Target,
+    quantization: Quantization,
+    specs: list[ProgramSpec],
+    programs: list[dict[str, Any]],
+) -> None:
+    """Call it last: the manifest lists the other files."""
+    stages: dict[str, list[str]] = {}
+    for spec in specs:
+        for stage in spec.stages:
+            stages.setdefault(stage, []).append(spec.name)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "model": checkpoint.source.name,
+        "revision": checkpoint.source.revision,
+        "task": "codec",
+        "backend": target.backend,
+        "target": asdict(target),
+        "executorch": importlib.metadata.version("executorch"),
+        "quantization": asdict(quantization),
+        "sample_rate": checkpoint.mimi_config.sample_rate,
+        "frame_size": checkpoint.mimi_config.frame_size,
+        "input_codebooks": checkpoint.input_codebooks,
+        "output_codebooks": checkpoint.output_codebooks,
+        "card": checkpoint.mimi_config.bins,
+        "context": checkpoint.mimi_config.transformer.context
+        // checkpoint.mimi_config.tokens_per_frame,
+    }
+    if isinstance(checkpoint, Checkpoint):
+        shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
+        (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(checkpoint)))
+        manifest |= _language_model(checkpoint) | _task(checkpoint)
+    files = sorted(path.name for path in folder.iterdir())
+    manifest |= {"programs": programs, "stages": stages, "files": files}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _language_model(checkpoint: Checkpoint) -> dict[str, Any]:
+    config, lm, tensors = checkpoint.config, checkpoint.config.lm, checkpoint.lm_tensors
+    fields = {
+        "task": config.task,
+        "lora": tensors.adapter_path.name
+        if isinstance(tensors, MergedTensors)
+        else None,
+        "text_card": lm.text_card,
+        "text_logits": lm.text_logits,
+        "end_of_text": checkpoint.tokenizer.eos_id(),
+        "pad": lm.padding_ids[0],
+        "word_boundary": lm.padding_ids[1],
+        "dim": lm.temporal.dim,
+        "context": lm.temporal.context,
+        "delays": lm.delays,
+        "sampling": asdict(config.sampling),
+        "turn_classes": lm.extra_heads_dim * lm.has_end_of_turn,
+        "tokenizer": "tokenizer.model",
+        "vocabulary": "vocabulary.json",
+    }
+    if lm.batch > 1 or lm.distilled_strengths:
+        fields["guidance"] = {
+            "default": _GUIDANCE[config.task],
+            "distilled": [float(value) for value in lm.distilled_strengths],
+        }
+    return fields
+
+
+def _task(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What the runner's policy for this kind of model needs to know."""
+    config, lm, mimi = checkpoint.config, checkpoint.config.lm, checkpoint.mimi_config
+    frame_rate = mimi.sample_rate / mimi.frame_size
+    fields: dict[str, Any] = {}
+    if config.model_type == "stt":
+        fields["transcription"] = {
+            "delay_seconds": config.delay_seconds,
+            "silence_seconds": config.silence_seconds,
+        }
+    if config.model_type == "tts":
+        fields["synthesis"] = {
+            "delay_frames": int(config.delay_seconds * frame_rate),
+            "lookahead": config.lookahead,
+        }
+    if config.model_type == "personaplex":
+        fields["prompt"] = {
+            "gap_frames": int(0.5 * frame_rate),
+            "silence": _SILENCE[: lm.output_codebooks],
+            "tone": _TONE[: lm.output_codebooks],
+        }
+    if lm.voice:
+        fields["voice"] = {
+            "dim": lm.voice.dim,
+            "speakers": lm.voice.speakers,
+            "slots": lm.voice.slots,
+            "rows": VOICE_ROWS,
+            "layers": lm.temporal.num_layers,
+            "heads": lm.temporal.num_heads,
+            "suffix": f".{config.signature}.safetensors",
+        }
+    return fields
+
+
+def write_attribution(folder: Path, source: Source, quantization: Quantization) -> None:
+    copied = []
+    for theirs, ours in [
+        *((n, n) for n in _LICENCE_FILES),
+        ("README.md", "MODEL_CARD.md"),
+    ]:
+        if path := source.find(theirs, needed_offline=False):
+            shutil.copyfile(path, folder / ours)
+            copied.append(ours)
+    terms = "The checkpoint's own terms apply to this bundle."
+    if "MODEL_CARD.md" in copied:
+        card = (folder / "MODEL_CARD.md").read_text("utf-8", errors="replace")
+        if licence := re.search(r"^license:\s*(\S+)", card, re.MULTILINE):
+            terms += f" Its model card gives the licence as {licence[1]}."
+    terms += (
+        f" See {', '.join(copied)}." if copied else " It came with no licence file."
+    )
+    origin = source.name if source.folder else f"https://huggingface.co/{source.name}"
+    revision = f" at revision {source.revision}" if source.revision else ""
+    (folder / "ATTRIBUTION.md").write_text(
+        f"# Attribution\n\nThe weights in this bundle come from {origin}{revision}. "
+        f"They were converted for ExecuTorch with the `{quantization.preset}` preset.\n\n"
+        f"{terms}\n\nMoshi, Hibiki and Mimi are the work of Kyutai.\n",
+        "utf-8",
+    )
+
+
+def _vocabulary(checkpoint: Checkpoint) -> list[str | int]:
+    """Each token's text, or its byte, so that the runner needs no SentencePiece."""
+    tokenizer, config = checkpoint.tokenizer, checkpoint.config.lm
+
+    def spell(token: int) -> str | int:
+        if token in config.padding_ids or tokenizer.is_control(token):
+            return ""
+        piece = tokenizer.id_to_piece(token)
+        return (
+            int(piece[3:5], 16) if tokenizer.is_byte(token) else piece.replace("▁", " ")
+        )
+
+    return [spell(token) for token in range(config.text_card)]

@@ -1,0 +1,306 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Holds a bundle, in the C++ runner, against Kyutai's code on the same checkpoint.
+
+Each stage gets the reference's inputs, and the language model is made to pick the
+reference's tokens, so that one difference does not spoil what follows it.
+"""
+
+import gc
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..checkpoint.lora import MergedTensors
+from ..checkpoint.reader import Checkpoint, Codec, open_model
+from ..checkpoint.shapes import lm_shapes
+from ..common.audio import load_audio
+from ..common.bundle import read_manifest
+from ..common.errors import MoshiError
+from ..common.info import bundle_info
+from ..common.source import EMBEDDED
+from ..runtime.session import Session
+from ..runtime.voices import find_embedding
+from .reference import Stimulus, Trace, require_reference, trace_reference
+
+MAX_SECONDS = 300  # every step's logits are kept
+_TEXT = "The quick brown fox jumps over the lazy dog."
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """docs/fidelity.md explains them. Each applies to every codebook or stream."""
+
+    min_code_agreement: float
+    min_top1: float
+    max_kl: float  # nats, the mean over steps
+    min_model_snr_db: float  # of the temporal output, and of the logits
+    min_decoder_snr_db: float
+
+
+# By the coarsest numbers in the language model, and in the decoder.
+_LANGUAGE_MODEL = {
+    "none": (0.97, 1e-4, 60.0),
+    "int8": (0.70, 0.05, 18.0),
+    "int4": (0.40, 0.30, 10.0),
+}
+_DECODER = {"none": 60.0, "8da8w": 18.0, "8da4w": 6.0}
+
+
+def verify(
+    bundle: str | Path,
+    model: str | Path,
+    *,
+    input_path: str | Path | None = None,
+    revision: str | None = None,
+    lora: str | Path | None = None,
+    text: str | None = None,
+    voice: str | Path | None = None,
+    reference_dtype: str | None = None,
+    progress: Callable[[str], None] = lambda line: None,
+) -> dict[str, Any]:
+    """Returns the report that `verify --json` writes. Its `passed` is the verdict."""
+    info = bundle_info(bundle)
+    require_reference()
+    pcm = load_audio(input_path or EMBEDDED / "clip.wav", info["sample_rate"])
+    if not 0.5 <= len(pcm) / info["sample_rate"] <= MAX_SECONDS:
+        raise MoshiError(f"--input must last from 0.5 to {MAX_SECONDS} seconds")
+    manifest = read_manifest(bundle)
+    if revision is None and model == manifest["model"]:
+        revision = manifest.get("revision")
+    chooses = info["task"] in ("codec", "synthesis")
+    checkpoint = open_model(
+        model,
+        revision,
+        lora=lora,
+        codec_only=info["task"] == "codec",
+        codebooks=info["output_codebooks"] if chooses else None,
+    )
+    _check_same_sizes(manifest, checkpoint)
+    dtype = reference_dtype or _dtype_that_fits(checkpoint)
+    if dtype not in ("float32", "bfloat16"):
+        raise MoshiError(f"--reference-dtype must be float32 or bfloat16, not {dtype}")
+
+    if (text and info["task"] != "synthesis") or bool(voice) != ("voice" in manifest):
+        raise MoshiError(
+            "verify takes --text for TTS, and needs --voice for a TTS model that takes embeddings; it takes neither otherwise"
+        )
+    embedding = find_embedding(voice, manifest["voice"]["suffix"]) if voice else None
+    if embedding:
+        with Session(bundle) as session:  # the runner names a voice's faults
+            session.set_voice(embedding)
+
+    progress(f"Running Kyutai's code in {dtype}")
+    trace = trace_reference(checkpoint, Stimulus(pcm, text or _TEXT, embedding), dtype)
+    window = theirs = info["context"]
+    if isinstance(checkpoint, Checkpoint):
+        theirs = checkpoint.config.lm.temporal.context
+    if window != theirs and len(trace.steps) <= min(window, theirs):
+        seconds = min(window, theirs) * info["frame_size"] / info["sample_rate"]
+        raise MoshiError(
+            f"the bundle's window is {window} frames and the checkpoint's is {theirs}; "
+            f"to measure what that costs, give an --input well over {seconds:g} seconds long"
+        )
+    gc.collect()  # the reference model goes before ours is loaded
+    progress("Running the bundle")
+    with Session(bundle) as session:
+        if embedding:
+            session.set_voice(embedding)
+        measured = _measure(session, trace)
+
+    limits = _thresholds(info, dtype)
+    faults = _faults(measured, limits)
+    return {
+        "passed": not faults,
+        "faults": faults,
+        **measured,
+        "thresholds": asdict(limits),
+        "preset": info["quantization"]["preset"],
+        "reference_dtype": dtype,
+        "steps": len(trace.steps or trace.encoded),
+        "context": window,
+        "reference_context": theirs,
+    }
+
+
+def _check_same_sizes(manifest: dict[str, Any], checkpoint: Codec) -> None:
+    sizes: dict[str, Any] = {
+        "task": "codec",
+        "input_codebooks": checkpoint.input_codebooks,
+        "output_codebooks": checkpoint.output_codebooks,
+        "card": checkpoint.mimi_config.bins,
+        "frame_size": checkpoint.mimi_config.frame_size,
+    }
+    if isinstance(checkpoint, Checkpoint):
+        lm = checkpoint.config.lm
+        sizes.update(
+            task=checkpoint.config.task, dim=lm.temporal.dim, text_card=lm.text_card
+        )
+        if manifest.get("lora") and not isinstance(
+            checkpoint.lm_tensors, MergedTensors
+        ):
+            raise MoshiError(
+                f"the bundle has {manifest['lora']} merged in; give it with --lora"
+            )
+    for key, theirs in sizes.items():
+        if manifest.get(key) != theirs:
+            raise MoshiError(
+                f"the bundle was not exported from {checkpoint.source}: its {key} is "
+                f"{manifest.get(key)}, not {theirs}; it names {manifest['model']}"
+            )
+
+
+def _dtype_that_fits(checkpoint: Codec) -> str:
+    if not isinstance(checkpoint, Checkpoint):
+        return "float32"
+    parameters = sum(map(math.prod, lm_shapes(checkpoint.config.lm).values()))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # Kyutai's loader holds the file and its float copy at once.
+    return "float32" if 6 * parameters < 0.75 * memory else "bfloat16"
+
+
+def _thresholds(info: dict[str, Any], reference_dtype: str) -> Thresholds:
+    quantization = info["quantization"]
+    # An accelerator computes in 16 bits at best, which is held to the 8-bit limits.
+    halved = set((info["target"] or {}).get("accelerate", ()))
+    used = {quantization[key] for key in ("qlinear", "qembedding", "kv_cache")}
+    exact = used == {"none", "fp32"} and reference_dtype == "float32"
+    exact &= not halved & {"temporal", "depth"}
+    level = "int4" if used & {"8da4w", "4w"} else "none" if exact else "int8"
+    decoder = _DECODER[quantization["qlinear_codec"]]
+    if "decoder" in halved:
+        decoder = min(decoder, _DECODER["8da8w"])
+    return Thresholds(0.95, *_LANGUAGE_MODEL[level], decoder)
+
+
+def _measure(session: Session, trace: Trace) -> dict[str, Any]:
+    """A stage that the bundle lacks gives None, or an empty list."""
+    same_codes = [
+        np.equal(session.encode(frame), codes) for frame, codes in trace.encoded
+    ]
+    streams: dict[int, list[tuple[float, ...]]] = {}
+    hidden = []
+    for step in trace.steps:
+        ours = session.score(step.input_codes, step.chosen)
+        logits = zip(step.logits, [ours.text_logits, *ours.audio_logits], strict=False)
+        for index, pair in enumerate(logits):
+            streams.setdefault(index, []).append(_compare(*pair))
+        hidden.append(_powers(step.hidden, ours.hidden))
+    scores = [
+        {"top1": top1, "kl": kl, "snr_db": _decibels(*powers)}
+        for top1, kl, *powers in (
+            np.mean(rows, 0).tolist() for rows in streams.values()
+        )
+    ]
+    decoded = [_powers(pcm, session.decode(codes)) for codes, pcm in trace.decoded]
+    return {
+        "code_agreement": np.mean(same_codes, 0).tolist() if same_codes else [],
+        "hidden_snr_db": _decibels(*np.sum(hidden, 0)) if hidden else None,
+        "text": scores[0] if scores else None,
+        "audio": scores[1:],
+        "decoder_snr_db": _decibels(*np.sum(decoded, 0)) if decoded else None,
+    }
+
+
+def _powers(theirs: Any, ours: Any) -> tuple[float, float]:
+    """Of the signal, and of the error, in which a NaN counts as a large one."""
+    error = np.nan_to_num(
+        np.subtract(theirs, ours, dtype=float), nan=1e6, posinf=1e6, neginf=1e6
+    )
+    return float(np.square(theirs).sum()), float(np.square(error).sum())
+
+
+def _decibels(signal: float, error: float) -> float:
+    return 10 * math.log10((signal + 1e-30) / (error + 1e-30))
+
+
+def _compare(theirs: np.ndarray, ours: np.ndarray) -> tuple[float, ...]:
+    """Whether the best token is the same, KL(theirs || ours), and the logits' powers."""
+    p, q = (
+        torch.from_numpy(x).nan_to_num().double().log_softmax(0) for x in (theirs, ours)
+    )
+    kl = max(0.0, float((p.exp() * (p - q)).sum()))
+    # Centred, because a shift of every logit changes nothing.
+    powers = _powers(theirs - theirs.mean(), ours - ours.mean())
+    return float(p.argmax() == q.argmax()), kl, *powers
+
+
+class _Check(NamedTuple):
+    stage: str
+    subject: str
+    measured: str
+    threshold: str
+    passed: bool
+
+
+def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
+    def snr(stage: str, subject: str, value: float, least: float) -> _Check:
+        return _Check(
+            stage, subject, f"SNR {value:.1f} dB", f"{least:g} dB", value >= least
+        )
+
+    least = limits.min_code_agreement
+    for i, share in enumerate(measured["code_agreement"]):
+        yield _Check(
+            "encoder",
+            f"codebook {i}",
+            f"{share:.1%} of codes",
+            f"{least:.0%}",
+            share >= least,
+        )
+    least = limits.min_model_snr_db
+    streams = [measured["text"], *measured["audio"]] if measured["text"] else []
+    if streams:
+        yield snr("temporal", "output", measured["hidden_snr_db"], least)
+    for i, stream in enumerate(streams):
+        top1, kl, snr_db = stream["top1"], stream["kl"], stream["snr_db"]
+        yield _Check(
+            "depth" if i else "temporal",
+            f"codebook {i - 1}" if i else "text",
+            f"top-1 {top1:.1%}, KL {kl:.2g}, SNR {snr_db:.1f} dB",
+            f"{limits.min_top1:.0%}, {limits.max_kl:g}, {least:g} dB",
+            top1 >= limits.min_top1 and kl <= limits.max_kl and snr_db >= least,
+        )
+    if (snr_db := measured["decoder_snr_db"]) is not None:
+        yield snr("decoder", "audio", snr_db, limits.min_decoder_snr_db)
+
+
+def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
+    failed = dict.fromkeys(c.stage for c in _checks(measured, limits) if not c.passed)
+    # The depth transformer reads the temporal one, so it is to blame only on its own.
+    return [stage for stage in failed if stage != "depth" or "temporal" not in failed]
+
+
+def format_report(report: dict[str, Any]) -> str:
+    row = "{:<10}{:<13}{:<42}{:<22}{}".format
+    lines = [row("Stage", "Subject", "Measured", "Threshold", "Result")]
+    for *cells, passed in _checks(report, Thresholds(**report["thresholds"])):
+        lines.append(row(*cells, "ok" if passed else "FAIL"))
+    lines += [
+        "",
+        f"{report['steps']} steps against Kyutai's code in {report['reference_dtype']}.",
+    ]
+    window, theirs = report["context"], report["reference_context"]
+    if window != theirs:
+        lines.append(
+            f"The bundle's window is {window} frames, and the checkpoint's is {theirs}."
+        )
+    if report["steps"] <= min(window, theirs):
+        lines.append(
+            f"The window of {window} frames never filled; a longer --input tests that."
+        )
+    if report["preset"] == "int4" and {"temporal", "depth"} & set(report["faults"]):
+        lines.append("Four bits may cost this model too much: try --quantize int8.")
+    lines.append(
+        "Passed." if report["passed"] else f"Failed at: {', '.join(report['faults'])}."
+    )
+    return "\n".join(lines)

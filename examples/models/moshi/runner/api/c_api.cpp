@@ -1,0 +1,256 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// Checks arguments, and keeps exceptions and ExecuTorch's types on this side.
+
+#include <exception>
+#include <memory>
+#include <new>
+
+#include "moshi.h"
+#include "tasks/script.h"
+#include "tasks/session.h"
+
+using moshi::Error;
+using moshi::fail;
+
+struct moshi_session : moshi::Session {
+  using Session::Session;
+};
+
+namespace {
+
+/// Runs `body`, if every pointer that it needs is there.
+template <typename Body>
+moshi_status guarded(const char* function, bool has_pointers, Body body) {
+  Error error;
+  try {
+    const moshi::LogCapture capture;
+    error = has_pointers
+        ? body()
+        : fail(Error::InvalidArgument, "%s got a null pointer", function);
+  } catch (const std::bad_alloc&) {
+    error =
+        fail(Error::MemoryAllocationFailed, "%s ran out of memory", function);
+  } catch (const std::exception& exception) {
+    error = fail(Error::Internal, "%s failed: %s", function, exception.what());
+  }
+  switch (error) {
+    case Error::Ok:
+      return MOSHI_OK;
+    case Error::InvalidArgument:
+      return MOSHI_ERROR_ARGUMENT;
+    case Error::InvalidProgram:
+      return MOSHI_ERROR_BUNDLE;
+    case Error::MemoryAllocationFailed:
+      return MOSHI_ERROR_MEMORY;
+    case Error::NotSupported:
+      return MOSHI_ERROR_UNSUPPORTED;
+    default:
+      return MOSHI_ERROR_RUNTIME;
+  }
+}
+
+/// Runs `body` on the session's text queue, if it has one.
+template <typename Body>
+moshi_status with_script(
+    const char* function,
+    moshi_session* session,
+    bool has_pointers,
+    Body body) {
+  return guarded(function, session && has_pointers, [&] {
+    const moshi::Result<moshi::Script*> script = session->task().script();
+    MOSHI_TRY(script.error());
+    return body(**script);
+  });
+}
+
+} // namespace
+
+moshi_options moshi_default_options(void) {
+  moshi_options options{};
+  options.temperature = options.text_temperature = -1;
+  options.top_k = options.text_top_k = -1;
+  options.max_tail_seconds = 20;
+  options.cfg_coef = -1;
+  return options;
+}
+
+const char* moshi_last_error(void) {
+  return moshi::last_error();
+}
+
+moshi_status moshi_open(
+    const char* path,
+    const moshi_options* options,
+    moshi_session** session) {
+  if (session != nullptr) {
+    *session = nullptr;
+  }
+  return guarded(__func__, path && session, [&] {
+    moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
+    MOSHI_TRY(manifest.error());
+    const moshi::Result<moshi_options> chosen = moshi::resolve_options(
+        *manifest, options ? *options : moshi_default_options());
+    MOSHI_TRY(chosen.error());
+    auto opened =
+        std::make_unique<moshi_session>(std::move(*manifest), *chosen);
+    MOSHI_TRY(opened->load());
+    *session = opened.release();
+    return Error::Ok;
+  });
+}
+
+void moshi_close(moshi_session* session) {
+  delete session;
+}
+
+moshi_status moshi_get_info(const moshi_session* session, moshi_info* info) {
+  return guarded(__func__, session && info, [&] {
+    *info = session->info();
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_get_stats(const moshi_session* session, moshi_stats* stats) {
+  return guarded(__func__, session && stats, [&] {
+    *stats = session->stats();
+    return Error::Ok;
+  });
+}
+
+moshi_status
+moshi_push(moshi_session* session, const float* pcm, size_t count) {
+  return guarded(__func__, session && (pcm || count == 0), [&] {
+    return session->task().push(pcm, count);
+  });
+}
+
+moshi_status moshi_finish(moshi_session* session) {
+  return guarded(__func__, session, [&] { return session->task().finish(); });
+}
+
+moshi_status moshi_pull(
+    moshi_session* session,
+    float* pcm,
+    size_t capacity,
+    moshi_output* output) {
+  moshi_status progress = MOSHI_OK;
+  const moshi_status status = guarded(__func__, session && output, [&] {
+    *output = {};
+    output->text = "";
+    output->end_of_turn = -1;
+    if (pcm != nullptr && capacity == 0) {
+      return fail(
+          Error::InvalidArgument,
+          "capacity is 0; to drop the audio, pass no buffer");
+    }
+    const moshi::Result<moshi_status> result =
+        session->pull(pcm, capacity, *output);
+    MOSHI_TRY(result.error());
+    progress = *result;
+    return Error::Ok;
+  });
+  return status == MOSHI_OK ? progress : status;
+}
+
+moshi_status moshi_reset(moshi_session* session) {
+  return guarded(__func__, session, [&] {
+    session->reset();
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_push_text(moshi_session* session, const char* text) {
+  return with_script(__func__, session, text, [&](moshi::Script& script) {
+    return script.add_text(text);
+  });
+}
+
+moshi_status moshi_push_word(
+    moshi_session* session,
+    const char* word,
+    const int32_t* tokens,
+    size_t count) {
+  return with_script(
+      __func__, session, tokens || count == 0, [&](moshi::Script& script) {
+        return script.add_word(word ? word : "", {tokens, tokens + count});
+      });
+}
+
+moshi_status moshi_push_break(moshi_session* session, float seconds) {
+  return with_script(__func__, session, true, [&](moshi::Script& script) {
+    return script.add_break(seconds);
+  });
+}
+
+moshi_status moshi_next_speaker(moshi_session* session) {
+  return with_script(__func__, session, true, [](moshi::Script& script) {
+    return script.next_speaker();
+  });
+}
+
+moshi_status moshi_set_tokenizer(
+    moshi_session* session,
+    moshi_tokenizer tokenizer,
+    void* context) {
+  return guarded(__func__, session, [&] {
+    session->tokenizer().use(tokenizer, context);
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_set_voice_files(
+    moshi_session* session,
+    const char* const* paths,
+    size_t count) {
+  return guarded(__func__, session && paths, [&] {
+    return session->set_voice_files(paths, count);
+  });
+}
+
+moshi_status
+moshi_set_voice_audio(moshi_session* session, const float* pcm, size_t count) {
+  return guarded(__func__, session && (pcm || count == 0), [&] {
+    return session->set_voice_audio(pcm, count);
+  });
+}
+
+moshi_status moshi_set_prompt(
+    moshi_session* session,
+    const char* text,
+    const int32_t* tokens,
+    size_t count) {
+  return guarded(__func__, session && (text || tokens || count == 0), [&] {
+    return session->set_prompt(text, tokens, count);
+  });
+}
+
+moshi_status
+moshi_encode(moshi_session* session, const float* pcm, int32_t* codes) {
+  return guarded(__func__, session && pcm && codes, [&] {
+    return session->encode(pcm, codes);
+  });
+}
+
+moshi_status
+moshi_decode(moshi_session* session, const int32_t* codes, float* pcm) {
+  return guarded(__func__, session && codes && pcm, [&] {
+    return session->decode(codes, pcm);
+  });
+}
+
+moshi_status moshi_score(
+    moshi_session* session,
+    const int32_t* input_codes,
+    const int32_t* chosen,
+    float* logits,
+    float* hidden) {
+  return guarded(__func__, session && chosen && logits && hidden, [&] {
+    return session->score(input_codes, chosen, logits, hidden);
+  });
+}

@@ -1,0 +1,283 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "bundle/manifest.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "bundle/json.h"
+
+namespace moshi {
+namespace {
+
+constexpr int kMaxSize = 1 << 20;
+constexpr int kMaxCodebooks = 64;
+constexpr double kMaxBytes = 1e12;
+constexpr int kMaxDelay = 1024; // frames
+constexpr double kMaxSeconds = 60;
+// In the order of TaskKind.
+constexpr const char* kTasks[] =
+    {"dialogue", "translation", "transcription", "synthesis", "codec"};
+
+/// Gives a harmless value for a bad field, and remembers the first such field.
+class Reader {
+ public:
+  explicit Reader(const std::string& path) : path_(path) {}
+
+  Error error() const {
+    return error_;
+  }
+
+  bool check(bool ok, const char* name) {
+    if (!ok && error_ == Error::Ok) {
+      error_ = fail(
+          Error::InvalidProgram,
+          "%s: \"%s\" is missing or invalid; export the bundle again",
+          path_.c_str(),
+          name);
+    }
+    return ok;
+  }
+
+  double number(const Json& value, const char* name, double low, double high) {
+    const bool ok = value.type == Json::Type::Number && value.number >= low &&
+        value.number <= high;
+    return check(ok, name) ? value.number : low;
+  }
+
+  int whole(const Json& value, const char* name, int low, int high) {
+    check(value.number == std::floor(value.number), name);
+    return static_cast<int>(number(value, name, low, high));
+  }
+
+  int integer(
+      const Json& object,
+      const char* key,
+      int low = 1,
+      int high = kMaxSize) {
+    return whole(object[key], key, low, high);
+  }
+
+  std::vector<int> integers(const Json& object, const char* key, int high) {
+    std::vector<int> result;
+    for (const Json& item : object[key].items) {
+      result.push_back(whole(item, key, 0, high));
+    }
+    return result;
+  }
+
+  int64_t bytes(const Json& object, const char* key) {
+    return static_cast<int64_t>(number(object[key], key, 0, kMaxBytes));
+  }
+
+  Sampling
+  sampling(const Json& object, const char* temperature, const char* top_k) {
+    return {
+        static_cast<float>(
+            number(object[temperature], temperature, 0, kMaxSize)),
+        integer(object, top_k, 0)};
+  }
+
+  std::vector<std::string> strings(const Json& value, const char* name) {
+    check(value.type == Json::Type::Array && !value.items.empty(), name);
+    std::vector<std::string> result;
+    for (const Json& item : value.items) {
+      check(item.type == Json::Type::String, name);
+      result.push_back(item.string);
+    }
+    return result;
+  }
+
+  /// A name that cannot lead out of the bundle's folder.
+  std::string file(const Json& object, const char* key) {
+    const std::string& name = object[key].string;
+    check(
+        !name.empty() && name[0] != '.' &&
+            name.find_first_of("/\\\0", 0, 3) == name.npos,
+        key);
+    return name;
+  }
+
+ private:
+  const std::string& path_;
+  Error error_ = Error::Ok;
+};
+
+Error read_vocabulary(const std::string& path, Manifest& manifest) {
+  const Result<Json> json = read_json(path);
+  MOSHI_TRY(json.error());
+  Reader read(path);
+  read.check(
+      json->items.size() == static_cast<size_t>(manifest.text_card), "length");
+  for (const Json& piece : json->items) {
+    manifest.pieces.push_back(
+        piece.type == Json::Type::String
+            ? piece.string
+            : std::string(
+                  1, static_cast<char>(read.whole(piece, "byte", 0, 255))));
+  }
+  return read.error();
+}
+
+std::optional<WindowSpec> read_window(Reader& read, const Json& json) {
+  if (json.keys.empty()) {
+    return std::nullopt;
+  }
+  const std::string& rings = json["rings"].string;
+  read.check(rings == "inputs" || rings == "state", "rings");
+  return WindowSpec{
+      json["name"].string,
+      read.integer(json, "size"),
+      read.integer(json, "tokens", 1, 64),
+      read.integer(json, "head_dim"),
+      read.number(json["max_period"], "max_period", 0, 1e30),
+      rings == "state",
+      static_cast<float>(read.number(json["masked"], "masked", -1e30, -1)),
+      read.integer(json, "voice_slots", 0)};
+}
+
+void read_language_model(Reader& read, const Json& json, Manifest& m) {
+  m.text_card = read.integer(json, "text_card", 4);
+  m.text_logits = read.integer(json, "text_logits", 1, m.text_card);
+  m.end_of_text = read.integer(json, "end_of_text", -1);
+  m.pad = read.integer(json, "pad", 0, m.text_card - 1);
+  m.word_boundary = read.integer(json, "word_boundary", 0, m.text_card - 1);
+  m.dim = read.integer(json, "dim");
+  m.turn_classes = read.integer(json, "turn_classes", 0);
+  m.delays = read.integers(json, "delays", kMaxDelay);
+  const size_t generated = 1 + m.output_codebooks;
+  read.check(
+      m.task == TaskKind::Synthesis
+          ? m.delays.size() >= generated && m.delays.size() <= 1 + kMaxCodebooks
+          : m.delays.size() == generated + m.input_codebooks,
+      "delays");
+  m.audio_sampling = read.sampling(json["sampling"], "temperature", "top_k");
+  m.text_sampling =
+      read.sampling(json["sampling"], "text_temperature", "text_top_k");
+  if (const Json& guidance = json["guidance"]; !guidance.keys.empty()) {
+    const auto strength = [&](const Json& value) {
+      return static_cast<float>(read.number(value, "guidance", 0, kMaxSize));
+    };
+    m.guidance = {strength(guidance["default"]), {}};
+    for (const Json& value : guidance["distilled"].items) {
+      m.guidance->distilled.push_back(strength(value));
+    }
+  }
+}
+
+void read_synthesis(Reader& read, const Json& json, Manifest& m) {
+  m.delay_frames =
+      read.integer(json["synthesis"], "delay_frames", 0, kMaxDelay);
+  m.lookahead = read.integer(json["synthesis"], "lookahead", 0, 16);
+  // Two streams travel as one 32-bit token.
+  read.check(m.lookahead == 0 || m.text_card < 46000, "text_card");
+  if (const Json& voice = json["voice"]; !voice.keys.empty()) {
+    m.voice = {
+        read.integer(voice, "dim"),
+        read.integer(voice, "speakers", 1, 64),
+        read.integer(voice, "slots"),
+        read.integer(voice, "rows", 1, 1024),
+        read.integer(voice, "layers", 1, 1024),
+        read.integer(voice, "heads")};
+    read.check(m.dim % m.voice->heads == 0 && m.batch() == 1, "voice");
+  }
+  read.check(
+      m.input_codebooks == (m.voice ? 0 : m.output_codebooks),
+      "input_codebooks");
+}
+
+void read_task(Reader& read, const Json& json, Manifest& m) {
+  const Json& prompt = json["prompt"];
+  if (m.task == TaskKind::Synthesis) {
+    read_synthesis(read, json, m);
+  } else if (m.task == TaskKind::Transcription) {
+    const auto seconds = [&](const char* key) {
+      return read.number(json["transcription"][key], key, 0, kMaxSeconds);
+    };
+    m.delay_seconds = seconds("delay_seconds");
+    m.silence_seconds = seconds("silence_seconds");
+  } else if (m.task == TaskKind::Dialogue && !prompt.keys.empty()) {
+    m.prompt = {
+        read.integer(prompt, "gap_frames", 1, kMaxDelay),
+        read.integers(prompt, "silence", m.card - 1),
+        read.integers(prompt, "tone", m.card - 1)};
+    const size_t count = m.output_codebooks;
+    read.check(
+        m.prompt->silence.size() == count && m.prompt->tone.size() == count &&
+            m.input_codebooks == m.output_codebooks,
+        "prompt");
+  }
+}
+
+} // namespace
+
+Result<Manifest> read_manifest(const std::string& folder) {
+  Manifest m{};
+  m.path = folder + "/manifest.json";
+  const Result<Json> parsed = read_json(m.path);
+  MOSHI_TRY(parsed.error());
+  const Json& json = *parsed;
+  Reader read(m.path);
+
+  const int version = read.integer(json, "format_version");
+  if (version > kFormatVersion) {
+    return fail(
+        Error::InvalidProgram,
+        "%s has format version %d, and this runner reads up to %d; upgrade it",
+        m.path.c_str(),
+        version,
+        kFormatVersion);
+  }
+  m.task_name = json["task"].string;
+  const auto task =
+      std::find(std::begin(kTasks), std::end(kTasks), m.task_name);
+  read.check(task != std::end(kTasks), "task");
+  MOSHI_TRY(read.error());
+  m.task = static_cast<TaskKind>(task - std::begin(kTasks));
+  m.sample_rate = read.integer(json, "sample_rate");
+  m.frame_size = read.integer(json, "frame_size");
+  m.input_codebooks = read.integer(
+      json, "input_codebooks", m.task != TaskKind::Synthesis, kMaxCodebooks);
+  m.output_codebooks = read.integer(
+      json,
+      "output_codebooks",
+      m.task != TaskKind::Transcription,
+      kMaxCodebooks);
+  m.card = read.integer(json, "card");
+  m.context = read.integer(json, "context");
+
+  for (const Json& program : json["programs"].items) {
+    m.programs.push_back(
+        {program["name"].string,
+         folder + "/" + read.file(program, "file"),
+         read.bytes(program, "bytes"),
+         read.bytes(program, "bytes_per_frame"),
+         read.strings(program["inputs"], "inputs"),
+         read.strings(program["outputs"], "outputs"),
+         read_window(read, program["window"])});
+  }
+  const Json& stages = json["stages"];
+  for (const std::string& stage : stages.keys) {
+    m.stages[stage] = read.strings(stages[stage], "stages");
+  }
+  if (m.task == TaskKind::Codec) {
+    read.check(m.input_codebooks == m.output_codebooks, "input_codebooks");
+    MOSHI_TRY(read.error());
+    return m;
+  }
+  read_language_model(read, json, m);
+  read_task(read, json, m);
+  m.tokenizer_path = folder + "/" + read.file(json, "tokenizer");
+  const std::string vocabulary = read.file(json, "vocabulary");
+  MOSHI_TRY(read.error());
+  MOSHI_TRY(read_vocabulary(folder + "/" + vocabulary, m));
+  return m;
+}
+
+} // namespace moshi

@@ -1,0 +1,39 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace moshi {
+
+template <typename... Arguments>
+std::string formatted(const char* format, Arguments... arguments) {
+  std::string text(std::snprintf(nullptr, 0, format, arguments...), '\0');
+  std::snprintf(text.data(), text.size() + 1, format, arguments...);
+  return text;
+}
+
+inline std::string json_string(std::string_view text) {
+  std::string json = "\"";
+  for (const char c : text) {
+    const bool plain =
+        static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\';
+    json += plain ? std::string(1, c) : formatted("\\u%04x", c);
+  }
+  return json + "\"";
+}
+
+/// Adds an item to the comma-separated inside of a JSON array or object.
+inline void append_item(std::string& items, const std::string& item) {
+  items += items.empty() ? "" : ", ";
+  items += item;
+}
+
+} // namespace moshi

@@ -1,0 +1,268 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "tasks/session.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "bundle/voice_file.h"
+#include "common/stopwatch.h"
+#include "core/transcript.h"
+
+namespace moshi {
+namespace {
+
+constexpr double kMinVoiceSeconds = 0.25, kMaxVoiceSeconds = 60;
+
+/// The form in which PersonaPlex was given its roles.
+std::string tagged(std::string_view text) {
+  constexpr std::string_view kTag = "<system>", kSpaces = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
+  const std::string role =
+      valid_utf8(text.substr(0, text.find_last_not_of(kSpaces) + 1));
+  const bool done =
+      role.find(kTag) == 0 && role.rfind(kTag) == role.size() - kTag.size();
+  return done || role.empty() ? role : "<system> " + role + " <system>";
+}
+
+Error lacks(const char* part) {
+  return fail(
+      Error::NotSupported,
+      "this bundle has no %s; `export --codec-only` gives both halves of Mimi",
+      part);
+}
+
+} // namespace
+
+Session::Session(Manifest manifest, const moshi_options& resolved)
+    : engine_(std::move(manifest), resolved), manifest_(engine_.manifest) {}
+
+Error Session::load() {
+  Stopwatch watch;
+  MOSHI_TRY(engine_.load());
+  task_ = make_task(engine_);
+  task_->reset();
+  stats_.load_ms = watch.lap();
+  return Error::Ok;
+}
+
+Result<moshi_status>
+Session::pull(float* pcm, size_t capacity, moshi_output& output) {
+  if (output_left_ == 0) {
+    const Result<moshi_status> status = task_->status();
+    MOSHI_TRY(status.error());
+    if (*status != MOSHI_OK) {
+      return *status;
+    }
+    MOSHI_TRY(run_frame(output));
+  }
+  if (pcm == nullptr) {
+    output_left_ = 0;
+  }
+  output.samples = std::min(capacity, output_left_);
+  std::copy_n(output_, output.samples, pcm);
+  output_ += output.samples;
+  output_left_ -= output.samples;
+  return MOSHI_OK;
+}
+
+Error Session::run_frame(moshi_output& output) {
+  Stopwatch whole;
+  const Result<bool> counts = task_->run(output);
+  MOSHI_TRY(counts.error());
+  if (output.tokens != nullptr && manifest_.output_codebooks > 0) {
+    Stopwatch stage;
+    const Result<const float*> pcm = engine_.codec.decode(output.tokens + 1);
+    MOSHI_TRY(pcm.error());
+    output.times.decode = stage.lap();
+    output_ = *pcm;
+    output_left_ = manifest_.frame_size;
+  }
+  output.times.total = whole.lap();
+  if (*counts) {
+    count_frame(output.times);
+  }
+  return Error::Ok;
+}
+
+void Session::count_frame(const moshi_times& times) {
+  ++stats_.frames;
+  stats_.sum.encode += times.encode;
+  stats_.sum.temporal += times.temporal;
+  stats_.sum.depth += times.depth;
+  stats_.sum.decode += times.decode;
+  stats_.sum.total += times.total;
+  stats_.worst_frame_ms = std::max(stats_.worst_frame_ms, times.total);
+}
+
+void Session::reset() {
+  engine_.reset();
+  task_->reset();
+  output_left_ = 0;
+  stats_.load_ms = std::exchange(stats_, {}).load_ms;
+}
+
+Error Session::check_voice_kind(moshi_voice kind) const {
+  constexpr const char* kWanted[] = {
+      "takes no voice; for that, export a TTS model or PersonaPlex",
+      "takes voice embeddings, not a recording; for a recording, export "
+      "kyutai/tts-0.75b-en-public",
+      "takes a recording as its voice, not an embedding; for those, export "
+      "kyutai/tts-1.6b-en_fr"};
+  return task_->voice_kind() == kind ? Error::Ok
+                                     : fail(
+                                           Error::NotSupported,
+                                           "this bundle %s",
+                                           kWanted[task_->voice_kind()]);
+}
+
+Error Session::set_voice_files(const char* const* paths, size_t count) {
+  MOSHI_TRY(check_voice_kind(MOSHI_VOICE_FILES));
+  const VoiceSpec& spec = *manifest_.voice;
+  if (count < 1 || count > static_cast<size_t>(spec.speakers) ||
+      std::count(paths, paths + count, nullptr) > 0) {
+    return fail(
+        Error::InvalidArgument, "give 1 to %d voice files", spec.speakers);
+  }
+  std::vector<std::vector<float>> speakers;
+  for (size_t i = 0; i < count; ++i) {
+    Result<std::vector<float>> voice =
+        read_voice_file(paths[i], spec.dim, spec.slots / spec.speakers);
+    MOSHI_TRY(voice.error());
+    speakers.push_back(std::move(*voice));
+    if (speakers[i].size() != speakers[0].size()) {
+      return fail(
+          Error::InvalidArgument,
+          "%s and %s must be embeddings of the same length",
+          paths[0],
+          paths[i]);
+    }
+  }
+  reset();
+  return engine_.voice->fill(speakers);
+}
+
+Error Session::set_voice_audio(const float* pcm, size_t count) {
+  MOSHI_TRY(check_voice_kind(MOSHI_VOICE_AUDIO));
+  const double seconds = static_cast<double>(count) / manifest_.sample_rate;
+  if (count > 0 && (seconds < kMinVoiceSeconds || seconds > kMaxVoiceSeconds)) {
+    return fail(
+        Error::InvalidArgument,
+        "a voice must last from %g to %g seconds, not %.3g; about 10 is best",
+        kMinVoiceSeconds,
+        kMaxVoiceSeconds,
+        seconds);
+  }
+  reset();
+  Result<std::vector<int32_t>> codes = engine_.codec.encode_all(pcm, count);
+  MOSHI_TRY(codes.error());
+  task_->set_voice(std::move(*codes));
+  reset();
+  return Error::Ok;
+}
+
+Error Session::set_prompt(
+    const char* text,
+    const int32_t* tokens,
+    size_t count) {
+  if (!manifest_.prompt) {
+    return fail(
+        Error::NotSupported,
+        "this bundle takes no prompt; for that, export "
+        "nvidia/personaplex-7b-v1");
+  }
+  using Tokens = std::vector<int32_t>;
+  Result<Tokens> role = text != nullptr
+      ? engine_.tokenizer.encode(tagged(text))
+      : Result<Tokens>(Tokens(tokens, tokens + count));
+  MOSHI_TRY(role.error());
+  MOSHI_TRY(check_range(
+      "the prompt", role->data(), role->size(), manifest_.text_card));
+  task_->set_prompt(std::move(*role));
+  reset();
+  return Error::Ok;
+}
+
+Error Session::encode(const float* pcm, int32_t* codes) {
+  return manifest_.input_codebooks == 0
+      ? lacks("encoder")
+      : engine_.codec.encode(pcm, manifest_.frame_size, codes);
+}
+
+Error Session::decode(const int32_t* codes, float* pcm) {
+  if (manifest_.output_codebooks == 0) {
+    return lacks("decoder");
+  }
+  MOSHI_TRY(
+      check_range("codes", codes, engine_.options.codebooks, manifest_.card));
+  const Result<const float*> frame = engine_.codec.decode(codes);
+  MOSHI_TRY(frame.error());
+  std::copy_n(*frame, manifest_.frame_size, pcm);
+  return Error::Ok;
+}
+
+Error Session::score(
+    const int32_t* input_codes,
+    const int32_t* chosen,
+    float* logits,
+    float* hidden) {
+  const Manifest& m = manifest_;
+  if (!engine_.model) {
+    return fail(
+        Error::NotSupported,
+        "this bundle has no language model; export one without --codec-only");
+  }
+  MOSHI_TRY(engine_.require_voice());
+  if (m.task == TaskKind::Synthesis) {
+    input_codes = nullptr;
+  } else if (input_codes == nullptr) {
+    return fail(Error::InvalidArgument, "moshi_score got no input_codes");
+  } else {
+    MOSHI_TRY(
+        check_range("input_codes", input_codes, m.input_codebooks, m.card + 1));
+  }
+  const int64_t texts =
+      int64_t{m.text_card + 1} * (m.lookahead > 0 ? m.text_card + 1 : 1);
+  MOSHI_TRY(check_range("the text token", chosen, 1, texts, kNoToken));
+  MOSHI_TRY(check_range(
+      "chosen", chosen + 1, engine_.options.codebooks, m.card, kNoToken));
+  return engine_.model->score(input_codes, chosen, logits, hidden);
+}
+
+moshi_info Session::info() const {
+  moshi_info info{};
+  info.task = manifest_.task_name.c_str();
+  info.sample_rate = manifest_.sample_rate;
+  info.frame_size = manifest_.frame_size;
+  info.input_codebooks = engine_.codec.input_codebooks();
+  info.output_codebooks = engine_.options.codebooks;
+  info.card = manifest_.card;
+  info.text_card = manifest_.text_card;
+  info.dim = manifest_.dim;
+  info.context = manifest_.context;
+  info.threads = engine_.threads.count();
+  info.bytes_per_frame =
+      engine_.codec.bytes_per_frame(manifest_.task != TaskKind::Synthesis) +
+      (engine_.model ? engine_.model->bytes_per_frame() : 0);
+  info.voice = task_->voice_kind();
+  info.voice_dim = manifest_.voice ? manifest_.voice->dim : 0;
+  info.text_logits = manifest_.text_logits;
+  info.has_end_of_turn = manifest_.turn_classes > 0;
+  info.has_prompt = manifest_.prompt.has_value();
+  return info;
+}
+
+moshi_stats Session::stats() const {
+  moshi_stats stats = stats_;
+  stats.tail_capped = task_->capped();
+  return stats;
+}
+
+} // namespace moshi

@@ -1,0 +1,141 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""runner/include/moshi.h, for ctypes."""
+
+import ctypes
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
+from functools import cache
+from typing import Any
+
+from ..common.errors import MoshiError
+from .native import library_path
+
+OK = 0
+VOICE_FILES, VOICE_AUDIO = 1, 2
+STAGES = ("encode", "temporal", "depth", "decode", "total")
+
+
+class Options(ctypes.Structure):
+    _fields_ = [
+        ("temperature", c_float),
+        ("text_temperature", c_float),
+        ("top_k", c_int32),
+        ("text_top_k", c_int32),
+        ("seed", ctypes.c_uint64),
+        ("max_tail_seconds", c_float),
+        ("threads", c_int32),
+        ("cfg_coef", c_float),
+        ("codebooks", c_int32),
+    ]
+
+
+class Info(ctypes.Structure):
+    _fields_ = [
+        ("task", c_char_p),
+        ("sample_rate", c_int32),
+        ("frame_size", c_int32),
+        ("input_codebooks", c_int32),
+        ("output_codebooks", c_int32),
+        ("card", c_int32),
+        ("text_card", c_int32),
+        ("dim", c_int32),
+        ("context", c_int32),
+        ("threads", c_int32),
+        ("bytes_per_frame", c_int64),
+        ("voice", c_int32),
+        ("voice_dim", c_int32),
+        ("text_logits", c_int32),
+        ("has_end_of_turn", c_int32),
+        ("has_prompt", c_int32),
+    ]
+
+
+class Times(ctypes.Structure):
+    _fields_ = [(stage, c_double) for stage in STAGES]
+
+
+class Output(ctypes.Structure):
+    _fields_ = [
+        ("samples", c_size_t),
+        ("text", c_char_p),
+        ("word", c_char_p),
+        ("word_start", c_double),
+        ("input_codes", POINTER(c_int32)),
+        ("tokens", POINTER(c_int32)),
+        ("times", Times),
+        ("word_end", c_double),
+        ("end_of_turn", c_float),
+    ]
+
+
+class Stats(ctypes.Structure):
+    _fields_ = [
+        ("frames", c_int64),
+        ("sum", Times),
+        ("worst_frame_ms", c_double),
+        ("load_ms", c_double),
+        ("tail_capped", c_int32),
+    ]
+
+
+Tokenizer = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, POINTER(c_int32), c_int32)
+
+# The functions that return a status, with their arguments.
+_FUNCTIONS: dict[str, list[Any]] = {
+    "moshi_open": [c_char_p, POINTER(Options), POINTER(c_void_p)],
+    "moshi_get_info": [c_void_p, POINTER(Info)],
+    "moshi_get_stats": [c_void_p, POINTER(Stats)],
+    "moshi_push": [c_void_p, c_void_p, c_size_t],
+    "moshi_finish": [c_void_p],
+    "moshi_pull": [c_void_p, c_void_p, c_size_t, POINTER(Output)],
+    "moshi_reset": [c_void_p],
+    "moshi_push_text": [c_void_p, c_char_p],
+    "moshi_push_word": [c_void_p, c_char_p, c_void_p, c_size_t],
+    "moshi_push_break": [c_void_p, c_float],
+    "moshi_next_speaker": [c_void_p],
+    "moshi_set_tokenizer": [c_void_p, Tokenizer, c_void_p],
+    "moshi_set_voice_files": [c_void_p, POINTER(c_char_p), c_size_t],
+    "moshi_set_voice_audio": [c_void_p, c_void_p, c_size_t],
+    "moshi_set_prompt": [c_void_p, c_char_p, c_void_p, c_size_t],
+    "moshi_encode": 3 * [c_void_p],
+    "moshi_decode": 3 * [c_void_p],
+    "moshi_score": 5 * [c_void_p],
+}
+
+
+@cache
+def library() -> ctypes.CDLL:
+    """The loaded library. Its functions raise MoshiError for an error status."""
+    path = library_path()
+    try:
+        native = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise MoshiError(
+            f"{error}; delete {path.parent} to build the runner again"
+        ) from error
+    native.moshi_default_options.restype = Options
+    native.moshi_last_error.restype = c_char_p
+    native.moshi_close.argtypes = [c_void_p]
+    native.moshi_close.restype = None
+
+    def check(status: Any, *_: Any) -> Any:
+        if status < 0:
+            raise MoshiError(native.moshi_last_error().decode(errors="replace"))
+        return status
+
+    for name, arguments in _FUNCTIONS.items():
+        function = getattr(native, name)
+        function.argtypes, function.errcheck = arguments, check
+    return native

@@ -1,0 +1,63 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Finds a voice: a file, or a name in Kyutai's collection."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..common.audio import load_audio
+from ..common.errors import MoshiError
+from ..common.results import Samples
+from ..common.source import Source
+
+COLLECTION = "kyutai/tts-voices"
+_PERSONA_LOUDNESS = -24.0  # LUFS
+
+
+def find_embedding(name: str | Path, suffix: str) -> Path:
+    """An embedding is named after its recording, with `suffix` for the model."""
+    if str(name).endswith(".safetensors"):
+        return _find(name)
+    if Path(name).is_file() and not Path(f"{name}{suffix}").is_file():
+        raise MoshiError(
+            f"this bundle takes voice embeddings (.safetensors), and {name} is not one; "
+            f"name a voice in {COLLECTION}, or export kyutai/tts-0.75b-en-public"
+        )
+    return _find(f"{name}{suffix}")
+
+
+def load_recording(name: str | Path, sample_rate: int, level: bool) -> Samples:
+    """With `level`, at the loudness of PersonaPlex's voices."""
+    if str(name).endswith((".pt", ".safetensors")):
+        raise MoshiError(
+            f"this bundle takes a recording as its voice, not an embedding such as "
+            f"{name}; give about 10 seconds of speech"
+        )
+    pcm = load_audio(_find(name), sample_rate)
+    if len(pcm) < sample_rate / 2 or not pcm.any():
+        raise MoshiError(f"{name} must hold at least half a second of speech")
+    if level:
+        import pyloudnorm
+
+        loudness = pyloudnorm.Meter(sample_rate).integrated_loudness(pcm)
+        if np.isfinite(loudness):
+            pcm = pcm * np.float32(10 ** ((_PERSONA_LOUDNESS - loudness) / 20))
+    return pcm
+
+
+def _find(name: str | Path) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    # Every name in the collection is a folder and then a file.
+    named = isinstance(name, str) and "/" in name and name[0] not in "./~"
+    found = (
+        Source(COLLECTION).find(str(name)) if named and ".." not in path.parts else None
+    )
+    if found is None:
+        raise MoshiError(f"the voice {name} is neither a file nor in {COLLECTION}")
+    return found
