@@ -5,6 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
@@ -48,6 +49,15 @@ Session open_session(int threads = 0) {
   options.threads = threads;
   moshi_session* session = nullptr;
   moshi_open(testing::bundle.c_str(), &options, &session);
+  return {session, moshi_close};
+}
+
+Session session_of(moshi_model* model, uint64_t seed) {
+  moshi_options options = moshi_default_options();
+  options.max_tail_seconds = 0.4f;
+  options.seed = seed;
+  moshi_session* session = nullptr;
+  moshi_model_session(model, &options, &session);
   return {session, moshi_close};
 }
 
@@ -128,6 +138,69 @@ TEST(sessions_on_two_threads_do_not_disturb_each_other) {
   stream(second.get(), pcm, 700, b);
   other.join();
   CHECK(a.size() >= 28 * kFrame && a == b);
+}
+
+TEST(sessions_of_one_model_give_on_threads_what_they_give_alone) {
+  constexpr int kStreams = 4;
+  moshi_model* model = nullptr;
+  CHECK(moshi_model_open(testing::bundle.c_str(), 2, &model) == MOSHI_OK);
+  std::vector<float> alone[kStreams], together[kStreams];
+  std::vector<std::thread> threads;
+  const auto run = [&](int i, std::vector<float>& heard) {
+    stream(session_of(model, i).get(), chirp((20 + i) * kFrame), 500, heard);
+  };
+  for (int i = 0; i < kStreams; ++i) {
+    run(i, alone[i]);
+  }
+  for (int i = 0; i < kStreams; ++i) {
+    threads.emplace_back([&, i] { run(i, together[i]); });
+  }
+  for (std::thread& thread : threads) {
+    thread.join();
+  }
+  moshi_model_close(model);
+  for (int i = 0; i < kStreams; ++i) {
+    CHECK(alone[i].size() >= 19 * kFrame && alone[i] == together[i]);
+  }
+  CHECK(!std::equal(&alone[0][0], &alone[0][19 * kFrame], alone[1].begin()));
+}
+
+TEST(a_session_outlives_its_model_and_its_siblings) {
+  moshi_model* model = nullptr;
+  CHECK(moshi_model_open("absent", 0, &model) == MOSHI_ERROR_BUNDLE && !model);
+  CHECK(!session_of(nullptr, 0) && last_error_has("null pointer"));
+  moshi_model_close(nullptr);
+  CHECK(moshi_model_open(testing::bundle.c_str(), 0, &model) == MOSHI_OK);
+  Session first = session_of(model, 0);
+  const Session second = session_of(model, 0);
+  std::vector<float> a, b;
+  CHECK(stream(first.get(), chirp(9 * kFrame), kFrame, a) == MOSHI_END);
+  moshi_model_close(model);
+  first.reset();
+  CHECK(stream(second.get(), chirp(9 * kFrame), kFrame, b) == MOSHI_END);
+  CHECK(!a.empty() && a == b);
+}
+
+TEST(a_cancel_from_another_thread_lasts_until_a_reset) {
+  const Session session = open_session();
+  const std::vector<float> pcm = chirp(9 * kFrame);
+  std::vector<float> before, cut, after, reseeded;
+  CHECK(stream(session.get(), pcm, kFrame, before) == MOSHI_END);
+  CHECK(moshi_reset(session.get()) == MOSHI_OK);
+  std::thread other(moshi_cancel, session.get());
+  moshi_output output;
+  while (moshi_push(session.get(), pcm.data(), kFrame) == MOSHI_OK) {
+    moshi_pull(session.get(), nullptr, 0, &output);
+  }
+  other.join();
+  CHECK(stream(session.get(), pcm, kFrame, cut) == MOSHI_ERROR_CANCELLED);
+  CHECK(cut.empty() && last_error_has("cancelled"));
+  CHECK(moshi_reset(session.get()) == MOSHI_OK);
+  CHECK(stream(session.get(), pcm, kFrame, after) == MOSHI_END);
+  CHECK(moshi_reset_seed(session.get(), 1) == MOSHI_OK);
+  CHECK(stream(session.get(), pcm, kFrame, reseeded) == MOSHI_END);
+  CHECK(after == before && reseeded != before);
+  moshi_cancel(nullptr);
 }
 
 TEST(session_keeps_the_thread_pool_that_another_is_using) {

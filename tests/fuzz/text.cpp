@@ -38,7 +38,8 @@ std::optional<Entries> read(std::string_view text, size_t piece) {
   manifest.frame_size = 1920;
   manifest.text_card = 256;
   manifest.lookahead = 2;
-  Tokenizer tokenizer(manifest);
+  BundleTokenizer unused(manifest);
+  Tokenizer tokenizer(manifest, unused);
   tokenizer.use(by_byte, nullptr);
   Script script(manifest, tokenizer);
   for (size_t at = 0; at < text.size(); at += piece) {

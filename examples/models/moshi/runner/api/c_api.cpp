@@ -18,6 +18,10 @@
 using moshi::Error;
 using moshi::fail;
 
+struct moshi_model {
+  std::shared_ptr<moshi::Model> shared; // with each of its sessions
+};
+
 struct moshi_session : moshi::Session {
   using Session::Session;
 };
@@ -50,9 +54,24 @@ moshi_status guarded(const char* function, bool has_pointers, Body body) {
       return MOSHI_ERROR_MEMORY;
     case Error::NotSupported:
       return MOSHI_ERROR_UNSUPPORTED;
+    case moshi::kCancelled:
+      return MOSHI_ERROR_CANCELLED;
     default:
       return MOSHI_ERROR_RUNTIME;
   }
+}
+
+/// For a call that feeds or runs the stream, which a cancel has ended.
+template <typename Body>
+moshi_status streaming(
+    const char* function,
+    moshi_session* session,
+    bool has_pointers,
+    Body body) {
+  return guarded(function, session && has_pointers, [&] {
+    MOSHI_TRY(session->check_cancelled());
+    return body();
+  });
 }
 
 /// Runs `body` on the session's text queue, if it has one.
@@ -62,11 +81,31 @@ moshi_status with_script(
     moshi_session* session,
     bool has_pointers,
     Body body) {
-  return guarded(function, session && has_pointers, [&] {
+  return streaming(function, session, has_pointers, [&] {
     const moshi::Result<moshi::Script*> script = session->task().script();
     MOSHI_TRY(script.error());
     return body(**script);
   });
+}
+
+/// Reads the manifest, and loads nothing yet.
+Error describe(const char* path, std::shared_ptr<moshi::Model>& model) {
+  moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
+  MOSHI_TRY(manifest.error());
+  model = std::make_shared<moshi::Model>(std::move(*manifest));
+  return Error::Ok;
+}
+
+/// Checks the options against the model, which need not be loaded yet.
+Error make_session(
+    const std::shared_ptr<moshi::Model>& model,
+    const moshi_options* options,
+    std::unique_ptr<moshi_session>& session) {
+  const moshi::Result<moshi_options> chosen = moshi::resolve_options(
+      model->manifest, options ? *options : moshi_default_options());
+  MOSHI_TRY(chosen.error());
+  session = std::make_unique<moshi_session>(model, *chosen);
+  return Error::Ok;
 }
 
 } // namespace
@@ -92,14 +131,12 @@ moshi_status moshi_open(
     *session = nullptr;
   }
   return guarded(__func__, path && session, [&] {
-    moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
-    MOSHI_TRY(manifest.error());
-    const moshi::Result<moshi_options> chosen = moshi::resolve_options(
-        *manifest, options ? *options : moshi_default_options());
-    MOSHI_TRY(chosen.error());
-    auto opened =
-        std::make_unique<moshi_session>(std::move(*manifest), *chosen);
-    MOSHI_TRY(opened->load());
+    std::shared_ptr<moshi::Model> model;
+    std::unique_ptr<moshi_session> opened;
+    MOSHI_TRY(describe(path, model));
+    MOSHI_TRY(make_session(model, options, opened));
+    MOSHI_TRY(model->load(options ? options->threads : 0));
+    MOSHI_TRY(opened->open());
     *session = opened.release();
     return Error::Ok;
   });
@@ -107,6 +144,40 @@ moshi_status moshi_open(
 
 void moshi_close(moshi_session* session) {
   delete session;
+}
+
+moshi_status
+moshi_model_open(const char* path, int32_t threads, moshi_model** model) {
+  if (model != nullptr) {
+    *model = nullptr;
+  }
+  return guarded(__func__, path && model, [&] {
+    auto opened = std::make_unique<moshi_model>();
+    MOSHI_TRY(describe(path, opened->shared));
+    MOSHI_TRY(opened->shared->load(threads));
+    *model = opened.release();
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_model_session(
+    moshi_model* model,
+    const moshi_options* options,
+    moshi_session** session) {
+  if (session != nullptr) {
+    *session = nullptr;
+  }
+  return guarded(__func__, model && session, [&] {
+    std::unique_ptr<moshi_session> opened;
+    MOSHI_TRY(make_session(model->shared, options, opened));
+    MOSHI_TRY(opened->open());
+    *session = opened.release();
+    return Error::Ok;
+  });
+}
+
+void moshi_model_close(moshi_model* model) {
+  delete model;
 }
 
 moshi_status moshi_get_info(const moshi_session* session, moshi_info* info) {
@@ -125,13 +196,14 @@ moshi_status moshi_get_stats(const moshi_session* session, moshi_stats* stats) {
 
 moshi_status
 moshi_push(moshi_session* session, const float* pcm, size_t count) {
-  return guarded(__func__, session && (pcm || count == 0), [&] {
+  return streaming(__func__, session, pcm || count == 0, [&] {
     return session->task().push(pcm, count);
   });
 }
 
 moshi_status moshi_finish(moshi_session* session) {
-  return guarded(__func__, session, [&] { return session->task().finish(); });
+  return streaming(
+      __func__, session, true, [&] { return session->task().finish(); });
 }
 
 moshi_status moshi_pull(
@@ -144,6 +216,7 @@ moshi_status moshi_pull(
     *output = {};
     output->text = "";
     output->end_of_turn = -1;
+    MOSHI_TRY(session->check_cancelled());
     if (pcm != nullptr && capacity == 0) {
       return fail(
           Error::InvalidArgument,
@@ -163,6 +236,19 @@ moshi_status moshi_reset(moshi_session* session) {
     session->reset();
     return Error::Ok;
   });
+}
+
+moshi_status moshi_reset_seed(moshi_session* session, uint64_t seed) {
+  return guarded(__func__, session, [&] {
+    session->reset(seed);
+    return Error::Ok;
+  });
+}
+
+void moshi_cancel(moshi_session* session) {
+  if (session != nullptr) {
+    session->cancel();
+  }
 }
 
 moshi_status moshi_push_text(moshi_session* session, const char* text) {
@@ -232,14 +318,14 @@ moshi_status moshi_set_prompt(
 
 moshi_status
 moshi_encode(moshi_session* session, const float* pcm, int32_t* codes) {
-  return guarded(__func__, session && pcm && codes, [&] {
+  return streaming(__func__, session, pcm && codes, [&] {
     return session->encode(pcm, codes);
   });
 }
 
 moshi_status
 moshi_decode(moshi_session* session, const int32_t* codes, float* pcm) {
-  return guarded(__func__, session && codes && pcm, [&] {
+  return streaming(__func__, session, codes && pcm, [&] {
     return session->decode(codes, pcm);
   });
 }
@@ -250,7 +336,7 @@ moshi_status moshi_score(
     const int32_t* chosen,
     float* logits,
     float* hidden) {
-  return guarded(__func__, session && chosen && logits && hidden, [&] {
+  return streaming(__func__, session, chosen && logits && hidden, [&] {
     return session->score(input_codes, chosen, logits, hidden);
   });
 }

@@ -22,6 +22,14 @@ struct moshi_live : moshi::LiveSession {
 
 namespace {
 
+constexpr moshi::SessionCalls kCalls = {
+    moshi_pull,
+    moshi_push,
+    moshi_push_text,
+    moshi_next_speaker,
+    moshi_finish,
+    moshi_get_stats};
+
 /// Runs `body`, if every pointer that it needs is there.
 template <typename Body>
 moshi_status guarded(const char* function, bool has_pointers, Body body) {
@@ -80,7 +88,7 @@ moshi_status moshi_live_start(
     moshi_info info{};
     const moshi_status status = moshi_get_info(session, &info);
     if (status == MOSHI_OK) {
-      *live = new moshi_live(session, info, chosen);
+      *live = new moshi_live(kCalls, session, info, chosen);
     }
     return status;
   });

@@ -15,7 +15,8 @@
 
 namespace moshi {
 
-/// Just enough JSON to read a bundle, so that the core needs only ExecuTorch.
+/// Just enough JSON to read a bundle. No library ships in ExecuTorch's wheel or
+/// frameworks, so using one would add a download to every first build.
 struct Json {
   enum class Type { Null, Bool, Number, String, Array, Object };
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <set>
 
 #include "bundle/json.h"
 
@@ -252,7 +253,9 @@ Result<Manifest> read_manifest(const std::string& folder) {
   m.card = read.integer(json, "card");
   m.context = read.integer(json, "context");
 
+  std::set<std::string> names;
   for (const Json& program : json["programs"].items) {
+    read.check(names.insert(program["name"].string).second, "name");
     m.programs.push_back(
         {program["name"].string,
          folder + "/" + read.file(program, "file"),

@@ -39,6 +39,10 @@ struct ProgramSpec {
   std::vector<std::string> inputs; // buffer names
   std::vector<std::string> outputs;
   std::optional<WindowSpec> window;
+
+  bool has_state() const {
+    return window && window->in_model;
+  }
 };
 
 struct Sampling {

@@ -15,6 +15,9 @@ namespace moshi {
 using executorch::runtime::Error;
 using executorch::runtime::Result;
 
+/// ExecuTorch has no error of its own for this.
+constexpr Error kCancelled = Error::EndOfMethod;
+
 /// Returns `error`, and keeps the message for this thread's last_error().
 ET_PRINTFLIKE(2, 3) Error fail(Error error, const char* format, ...);
 

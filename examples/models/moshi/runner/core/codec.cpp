@@ -47,18 +47,6 @@ Error Codec::encode(const float* pcm, size_t count, int32_t* codes) {
   return Error::Ok;
 }
 
-Result<std::vector<int32_t>> Codec::encode_all(const float* pcm, size_t count) {
-  const size_t size = manifest_.frame_size;
-  std::vector<int32_t> codes((count + size - 1) / size * input_codebooks());
-  for (size_t start = 0; start < count; start += size) {
-    MOSHI_TRY(encode(
-        pcm + start,
-        std::min(size, count - start),
-        &codes[start / size * input_codebooks()]));
-  }
-  return codes;
-}
-
 Result<const float*> Codec::decode(const int32_t* codes) {
   std::fill_n(output_codes_, manifest_.output_codebooks, -1);
   std::copy_n(codes, codebooks_, output_codes_);

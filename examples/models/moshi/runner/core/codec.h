@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "bundle/manifest.h"
 #include "core/programs.h"
@@ -27,9 +26,6 @@ class Codec {
 
   /// Encodes `count` samples, padded with silence to a frame.
   Error encode(const float* pcm, size_t count, int32_t* codes);
-
-  /// A whole recording, frame after frame. The stream must be reset after it.
-  Result<std::vector<int32_t>> encode_all(const float* pcm, size_t count);
 
   /// The frame's samples, which last until the next call.
   Result<const float*> decode(const int32_t* codes);

@@ -16,8 +16,6 @@
 namespace moshi {
 namespace {
 
-constexpr int kMaxThreads = 256;
-
 Error check(const moshi_options& options) {
   if (!std::isfinite(options.temperature) ||
       !std::isfinite(options.text_temperature)) {
@@ -29,13 +27,6 @@ Error check(const moshi_options& options) {
     return fail(
         Error::InvalidArgument,
         "the longest tail must be 0 or more seconds, and finite");
-  }
-  if (options.threads < 0 || options.threads > kMaxThreads) {
-    return fail(
-        Error::InvalidArgument,
-        "threads must be from 0 to %d, not %d",
-        kMaxThreads,
-        options.threads);
   }
   return Error::Ok;
 }
@@ -54,8 +45,7 @@ Error resolve_guidance(const Manifest& manifest, float& strength) {
         : fail(
               Error::NotSupported,
               "this bundle has no guidance, so its strength can only be 1; "
-              "export "
-              "Hibiki or kyutai/tts-0.75b-en-public with --guidance");
+              "export Hibiki or kyutai/tts-0.75b-en-public with guidance");
   }
   const std::vector<float>& known = manifest.guidance->distilled;
   if (known.empty() || std::count(known.begin(), known.end(), strength) > 0) {
@@ -80,14 +70,13 @@ Error resolve_codebooks(const Manifest& manifest, int32_t& codebooks) {
     return fail(
         Error::NotSupported,
         "a %s bundle uses all its codebooks; to choose, export a TTS model, or "
-        "the codec with --codec-only",
+        "the codec alone",
         manifest.task_name.c_str());
   }
   if (codebooks < 0 || codebooks > manifest.output_codebooks) {
     return fail(
         Error::InvalidArgument,
-        "this bundle has 1 to %d codebooks, not %d; export's --codebooks sets "
-        "that",
+        "this bundle has 1 to %d codebooks, not %d; its export sets the most",
         manifest.output_codebooks,
         codebooks);
   }
@@ -106,15 +95,22 @@ Result<moshi_options> resolve_options(
   return options;
 }
 
-Engine::Engine(Manifest bundle, const moshi_options& resolved)
-    : manifest(std::move(bundle)),
+Engine::Engine(std::shared_ptr<Model> loaded, const moshi_options& resolved)
+    : shared(std::move(loaded)),
+      manifest(shared->manifest),
       options(resolved),
       codec(manifest, options.codebooks),
-      tokenizer(manifest) {}
+      tokenizer(manifest, shared->tokenizer) {}
 
-Error Engine::load() {
-  MOSHI_TRY(threads.acquire(options.threads));
-  MOSHI_TRY(programs.load(manifest, threads.count()));
+Error Engine::open() {
+  if (options.threads != 0 && options.threads != shared->threads()) {
+    return fail(
+        Error::InvalidArgument,
+        "threads is %d, but the model was opened with %d; pass 0",
+        options.threads,
+        shared->threads());
+  }
+  MOSHI_TRY(programs.tie(*shared));
   MOSHI_TRY(codec.bind(programs));
   if (manifest.task != TaskKind::Codec) {
     MOSHI_TRY(model.emplace(manifest, options).bind(programs));
@@ -126,8 +122,7 @@ Error Engine::require_voice() const {
   return voice && voice->empty()
       ? fail(
             Error::InvalidArgument,
-            "this model needs a voice: give --voice a file from "
-            "kyutai/tts-voices, or call moshi_set_voice_files")
+            "this model needs a voice; give it a file from kyutai/tts-voices")
       : Error::Ok;
 }
 

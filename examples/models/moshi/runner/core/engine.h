@@ -7,25 +7,26 @@
 
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "bundle/manifest.h"
 #include "core/codec.h"
 #include "core/language_model.h"
+#include "core/model.h"
 #include "core/programs.h"
-#include "core/threads.h"
 #include "core/tokenizer.h"
 #include "core/voice_cache.h"
 #include "moshi.h"
 
 namespace moshi {
 
-/// A loaded bundle: the parts that every task is a policy over.
+/// One stream's state over a model: the parts that every task is a policy over.
 struct Engine {
   /// `options` comes from resolve_options.
-  Engine(Manifest bundle, const moshi_options& resolved);
+  Engine(std::shared_ptr<Model> loaded, const moshi_options& resolved);
 
-  Error load();
+  Error open();
 
   /// Starts a new stream. The voice stays.
   void reset();
@@ -33,9 +34,9 @@ struct Engine {
   /// Fails if the model needs a voice and has none.
   Error require_voice() const;
 
-  const Manifest manifest;
+  const std::shared_ptr<Model> shared; // first, so that it goes last
+  const Manifest& manifest;
   const moshi_options options;
-  ThreadLease threads; // before the programs, which must go first
   Programs programs;
   Codec codec;
   Tokenizer tokenizer;

@@ -33,6 +33,11 @@ class LanguageModel {
   /// Goes with Programs::reset, which clears the rest.
   void reseed();
 
+  /// From the next `reseed` on.
+  void set_seed(uint64_t seed) {
+    seed_ = seed;
+  }
+
   /// Reads one frame of the user's codes, or null, and samples a text token.
   Result<int32_t> think(const int32_t* input_codes, moshi_times& times);
 

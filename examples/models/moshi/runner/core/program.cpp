@@ -112,6 +112,19 @@ Error explain(
                    : "export the bundle again");
 }
 
+/// Null if a buffer of that name exists with another size or type.
+Buffer*
+find_or_add(Buffers& buffers, const std::string& name, const TensorInfo& info) {
+  std::unique_ptr<Buffer>& buffer = buffers[name];
+  if (!buffer) {
+    buffer = std::make_unique<Buffer>(info.scalar_type(), info.nbytes());
+  }
+  return buffer->holds(info.scalar_type(), info.nbytes()) ? buffer.get()
+                                                          : nullptr;
+}
+
+} // namespace
+
 Error mismatch(const ProgramSpec& spec, const char* what) {
   return fail(
       Error::InvalidProgram,
@@ -120,45 +133,23 @@ Error mismatch(const ProgramSpec& spec, const char* what) {
       what);
 }
 
-/// Null if a buffer of that name exists with another size or type.
-Buffer* find_or_add(
-    Buffers& buffers,
-    const std::string& name,
-    const Result<TensorInfo>& info) {
-  if (!info.ok()) {
-    return nullptr;
-  }
-  std::unique_ptr<Buffer>& buffer = buffers[name];
-  if (!buffer) {
-    buffer = std::make_unique<Buffer>(info->scalar_type(), info->nbytes());
-  }
-  return buffer->holds(info->scalar_type(), info->nbytes()) ? buffer.get()
-                                                            : nullptr;
-}
-
-} // namespace
-
-Result<std::unique_ptr<Program>>
-Program::open(const ProgramSpec& spec, Buffers& buffers, Trace& trace) {
+Result<std::unique_ptr<Program>> Program::open(const ProgramSpec& spec) {
   MOSHI_TRY(check_size(spec));
   Result<MmapDataLoader> file = MmapDataLoader::from(
       spec.path.c_str(), MmapDataLoader::MlockConfig::NoMlock);
   MOSHI_TRY(explain(spec, file.error()));
   std::unique_ptr<Program> program(
-      new Program(spec, std::make_unique<Loader>(std::move(*file)), trace));
+      new Program(spec, std::make_unique<Loader>(std::move(*file))));
   MOSHI_TRY(explain(
       spec,
       program->load(
           executorch::runtime::Program::Verification::InternalConsistency)));
-  MOSHI_TRY(program->find_backends());
-  MOSHI_TRY(program->tie(buffers));
-  if (spec.window && !program->window_.emplace(spec).bind(buffers)) {
-    return mismatch(spec, "its attention window");
-  }
+  MOSHI_TRY(program->inspect());
   return program;
 }
 
-Error Program::find_backends() {
+/// Notes its back ends and the shapes of its arguments.
+Error Program::inspect() {
   const auto meta = method_meta(kMethod);
   MOSHI_TRY(explain(spec_, meta.error()));
   for (const Accelerator& accelerator : kAccelerators) {
@@ -175,34 +166,41 @@ Error Program::find_backends() {
     }
     accelerator_advice_ = accelerator.to_load;
   }
+  const size_t inputs = meta->num_inputs(), outputs = meta->num_outputs();
+  if (inputs != spec_.inputs.size() || outputs != spec_.outputs.size()) {
+    return mismatch(spec_, "its arguments");
+  }
+  for (size_t i = 0; i < inputs + outputs; ++i) {
+    const Result<TensorInfo> info = i < inputs
+        ? meta->input_tensor_meta(i)
+        : meta->output_tensor_meta(i - inputs);
+    if (!info.ok()) {
+      return mismatch(spec_, "its arguments");
+    }
+    (i < inputs ? inputs_ : outputs_).push_back(*info);
+  }
   return Error::Ok;
 }
 
-Error Program::tie(Buffers& buffers) {
-  const auto meta = method_meta(kMethod);
-  MOSHI_TRY(explain(spec_, meta.error()));
-  if (meta->num_inputs() != spec_.inputs.size() ||
-      meta->num_outputs() != spec_.outputs.size()) {
-    return mismatch(spec_, "its arguments");
-  }
-  for (size_t i = 0; i < spec_.inputs.size(); ++i) {
-    const Result<TensorInfo> info = meta->input_tensor_meta(i);
+Error Program::tie(Buffers& buffers, Arguments& arguments) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const TensorInfo& info = inputs_[i];
     Buffer* const buffer = find_or_add(buffers, spec_.inputs[i], info);
     if (buffer == nullptr) {
       return mismatch(spec_, spec_.inputs[i].c_str());
     }
-    inputs_.push_back(
+    arguments.inputs.push_back(
         executorch::extension::from_blob(
             buffer->data(),
-            {info->sizes().begin(), info->sizes().end()},
-            info->scalar_type()));
+            {info.sizes().begin(), info.sizes().end()},
+            info.scalar_type()));
   }
-  for (size_t i = 0; i < spec_.outputs.size(); ++i) {
-    outputs_.push_back(
-        find_or_add(buffers, spec_.outputs[i], meta->output_tensor_meta(i)));
-    if (outputs_.back() == nullptr) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    Buffer* const buffer = find_or_add(buffers, spec_.outputs[i], outputs_[i]);
+    if (buffer == nullptr) {
       return mismatch(spec_, spec_.outputs[i].c_str());
     }
+    arguments.outputs.push_back(buffer);
   }
   return Error::Ok;
 }
@@ -233,14 +231,12 @@ Error Program::prepare() {
   return Error::Ok;
 }
 
-Error Program::run() {
-  if (window_) {
-    window_->before_run();
-    MOSHI_TRY(trace_.write_inputs(spec_, window_->step()));
-  }
+Error Program::run(const Arguments& arguments) {
+  const auto& [inputs, outputs] = arguments;
+  const std::lock_guard<std::mutex> lock(turn_);
   Error error = Error::Ok;
-  for (size_t i = 0; i < inputs_.size() && error == Error::Ok; ++i) {
-    error = method_->set_input(executorch::runtime::EValue(*inputs_[i]), i);
+  for (size_t i = 0; i < inputs.size() && error == Error::Ok; ++i) {
+    error = method_->set_input(executorch::runtime::EValue(*inputs[i]), i);
   }
   if (error != Error::Ok || (error = method_->execute()) != Error::Ok) {
     return fail(
@@ -249,16 +245,12 @@ Error Program::run() {
         spec_.path.c_str(),
         LogCapture::reason(error));
   }
-  for (size_t i = 0; i < outputs_.size(); ++i) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
     const auto& tensor = method_->get_output(i).toTensor();
     std::memmove(
-        outputs_[i]->data(),
+        outputs[i]->data(),
         tensor.const_data_ptr(),
-        std::min(tensor.nbytes(), outputs_[i]->bytes()));
-  }
-  if (window_) {
-    window_->after_run();
-    MOSHI_TRY(trace_.write_rows(spec_));
+        std::min(tensor.nbytes(), outputs[i]->bytes()));
   }
   return Error::Ok;
 }

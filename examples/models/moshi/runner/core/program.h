@@ -8,8 +8,7 @@
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <string>
+#include <mutex>
 #include <vector>
 
 #include <executorch/extension/module/module.h>
@@ -18,24 +17,31 @@
 #include "bundle/manifest.h"
 #include "common/error.h"
 #include "core/buffer.h"
-#include "core/trace.h"
-#include "core/window.h"
 
 namespace moshi {
 
-/// A Module whose inputs and outputs are tied to buffers once, at load, because
-/// Module::execute allocates on every call.
+/// One stream's inputs and outputs for a program. They are tied to its buffers
+/// once, because Module::execute allocates on every call.
+struct Arguments {
+  std::vector<executorch::extension::TensorPtr> inputs;
+  std::vector<Buffer*> outputs;
+};
+
+/// A loaded .pte file. It keeps nothing between runs, so streams can share it,
+/// unless its spec has_state().
 class Program : private executorch::extension::Module {
  public:
-  /// Maps the file, and finds or adds its buffers. `spec` and `trace` must
-  /// outlive it.
-  static Result<std::unique_ptr<Program>>
-  open(const ProgramSpec& spec, Buffers& buffers, Trace& trace);
+  /// Maps the file. `spec` must outlive the program.
+  static Result<std::unique_ptr<Program>> open(const ProgramSpec& spec);
 
   /// Packs the weights, which is the slow part. Programs may do it at once.
   Error prepare();
 
-  Error run();
+  /// Finds or adds the buffers that the program names.
+  Error tie(Buffers& buffers, Arguments& arguments) const;
+
+  /// Streams take turns, since they share the scratch memory too.
+  Error run(const Arguments& arguments);
 
   const ProgramSpec& spec() const {
     return spec_;
@@ -44,20 +50,19 @@ class Program : private executorch::extension::Module {
  private:
   Program(
       const ProgramSpec& spec,
-      std::unique_ptr<executorch::runtime::DataLoader> loader,
-      Trace& trace)
-      : Module(std::move(loader)), spec_(spec), trace_(trace) {}
+      std::unique_ptr<executorch::runtime::DataLoader> loader)
+      : Module(std::move(loader)), spec_(spec) {}
 
-  Error find_backends();
-  Error tie(Buffers& buffers);
+  Error inspect();
 
   const ProgramSpec& spec_;
-  Trace& trace_;
   const char* accelerator_advice_ = nullptr; // null for the CPU alone
-  std::optional<Window> window_;
+  std::vector<executorch::runtime::TensorInfo> inputs_, outputs_;
   executorch::runtime::Method* method_ = nullptr;
-  std::vector<executorch::extension::TensorPtr> inputs_;
-  std::vector<Buffer*> outputs_;
+  std::mutex turn_;
 };
+
+/// The error for a program that disagrees with the rest of its bundle.
+Error mismatch(const ProgramSpec& spec, const char* what);
 
 } // namespace moshi

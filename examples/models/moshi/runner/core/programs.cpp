@@ -7,48 +7,42 @@
 
 #include "core/programs.h"
 
-#include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <future>
-#include <utility>
 
 #include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
 
-#include "kernels/ring_attention.h"
-
 namespace moshi {
-namespace {
 
-/// Not on ExecuTorch's pool: a program loaded there would run on one thread.
-Error prepare_all(const std::vector<Program*>& programs, int threads) {
-  std::atomic<size_t> next{0};
-  const auto work = [&] {
-    const LogCapture capture;
-    Error error = Error::Ok;
-    for (size_t i; error == Error::Ok && (i = next++) < programs.size();) {
-      error = programs[i]->prepare();
-    }
-    return std::make_pair(error, std::string(last_error()));
-  };
-  std::vector<std::future<std::pair<Error, std::string>>> workers;
-  // Each holds a layer's weights twice while it packs them.
-  constexpr int kMostWorkers = 4;
-  for (int i = 0; i < std::min(threads, kMostWorkers); ++i) {
-    workers.push_back(std::async(std::launch::async, work));
+TiedProgram::~TiedProgram() {
+  if (program_ != nullptr) {
+    model_.give_back(program_);
   }
-  for (auto& worker : workers) {
-    if (const auto [error, message] = worker.get(); error != Error::Ok) {
-      return fail(error, "%s", message.c_str());
-    }
+}
+
+Error TiedProgram::tie(size_t index, Buffers& buffers) {
+  const Result<Program*> program = model_.borrow(index);
+  MOSHI_TRY(program.error());
+  program_ = *program;
+  MOSHI_TRY(program_->tie(buffers, arguments_));
+  if (spec().window && !window_.emplace(spec()).bind(buffers)) {
+    return mismatch(spec(), "its attention window");
   }
   return Error::Ok;
 }
 
-} // namespace
+Error TiedProgram::run() {
+  if (!window_) {
+    return program_->run(arguments_);
+  }
+  window_->before_run();
+  MOSHI_TRY(trace_.write_inputs(spec(), window_->step()));
+  MOSHI_TRY(program_->run(arguments_));
+  window_->after_run();
+  return trace_.write_rows(spec());
+}
 
 Error Stage::run() const {
-  for (Program* program : programs_) {
+  for (TiedProgram* program : programs_) {
     MOSHI_TRY(program->run());
   }
   return Error::Ok;
@@ -56,34 +50,21 @@ Error Stage::run() const {
 
 int64_t Stage::bytes() const {
   int64_t total = 0;
-  for (const Program* program : programs_) {
+  for (const TiedProgram* program : programs_) {
     total += program->spec().bytes_per_frame;
   }
   return total;
 }
 
-Error Programs::load(const Manifest& manifest, int threads) {
-  manifest_ = &manifest;
-  if (!register_ring_attention()) {
-    return fail(Error::Internal, "ExecuTorch has no room for another kernel");
-  }
+Error Programs::tie(Model& model) {
+  manifest_ = &model.manifest;
   MOSHI_TRY(trace_.open(buffers_));
-  std::vector<Program*> opened;
-  for (const ProgramSpec& spec : manifest.programs) {
-    if (programs_.count(spec.name) > 0) {
-      return fail(
-          Error::InvalidProgram,
-          "%s lists \"%s\" twice",
-          manifest.path.c_str(),
-          spec.name.c_str());
-    }
-    Result<std::unique_ptr<Program>> program =
-        Program::open(spec, buffers_, trace_);
-    MOSHI_TRY(program.error());
-    opened.push_back(program->get());
-    programs_[spec.name] = std::move(*program);
+  for (size_t i = 0; i < manifest_->programs.size(); ++i) {
+    auto& program = programs_[manifest_->programs[i].name];
+    program = std::make_unique<TiedProgram>(model, trace_);
+    MOSHI_TRY(program->tie(i, buffers_));
   }
-  return prepare_all(opened, threads);
+  return Error::Ok;
 }
 
 Error Programs::find(const std::string& name, Stage& stage) const {

@@ -9,14 +9,42 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "bundle/manifest.h"
 #include "common/error.h"
-#include "core/program.h"
+#include "core/model.h"
+#include "core/trace.h"
+#include "core/window.h"
 
 namespace moshi {
+
+/// One of a model's programs, as one stream runs it.
+class TiedProgram {
+ public:
+  TiedProgram(Model& model, Trace& trace) : model_(model), trace_(trace) {}
+  TiedProgram(const TiedProgram&) = delete;
+  TiedProgram& operator=(const TiedProgram&) = delete;
+  ~TiedProgram();
+
+  /// `index` is its place in the manifest.
+  Error tie(size_t index, Buffers& buffers);
+
+  Error run();
+
+  const ProgramSpec& spec() const {
+    return program_->spec();
+  }
+
+ private:
+  Model& model_;
+  Trace& trace_;
+  Program* program_ = nullptr;
+  Arguments arguments_;
+  std::optional<Window> window_;
+};
 
 /// Programs that run one after another.
 class Stage {
@@ -28,16 +56,16 @@ class Stage {
 
  private:
   friend class Programs;
-  std::vector<Program*> programs_;
+  std::vector<TiedProgram*> programs_;
 };
 
-/// A bundle's .pte programs, and the named buffers through which they talk.
-/// A program reads its inputs from the buffers, and its outputs are copied back
-/// to them. They hold all the state that a new stream could see.
+/// One stream's named buffers, and the model's programs tied to them. A program
+/// reads its inputs from the buffers, and its outputs are copied back to them.
+/// They hold all the state that a new stream could see.
 class Programs {
  public:
-  /// `manifest` must outlive this object.
-  Error load(const Manifest& manifest, int threads);
+  /// `model` must outlive this object.
+  Error tie(Model& model);
 
   Error find(const std::string& name, Stage& stage) const;
 
@@ -60,7 +88,7 @@ class Programs {
   const Manifest* manifest_ = nullptr;
   Buffers buffers_;
   Trace trace_;
-  std::map<std::string, std::unique_ptr<Program>> programs_;
+  std::map<std::string, std::unique_ptr<TiedProgram>> programs_;
 };
 
 } // namespace moshi

@@ -68,6 +68,14 @@ int default_size() {
 } // namespace
 
 Error ThreadLease::acquire(int threads) {
+  constexpr int kMaxThreads = 256;
+  if (threads < 0 || threads > kMaxThreads) {
+    return fail(
+        Error::InvalidArgument,
+        "threads must be from 0 to %d, not %d",
+        kMaxThreads,
+        threads);
+  }
   const std::lock_guard<std::mutex> lock(mutex);
   if (holders == 0) {
     auto* pool = executorch::extension::threadpool::get_threadpool();
@@ -79,7 +87,7 @@ Error ThreadLease::acquire(int threads) {
   } else if (threads > 0 && threads != pool_size) {
     return fail(
         Error::InvalidArgument,
-        "threads is %d, but an open session uses %d; close it first, or pass 0",
+        "threads is %d, but an open model uses %d; close it first, or pass 0",
         threads,
         pool_size);
   }

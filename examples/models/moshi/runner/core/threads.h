@@ -11,8 +11,8 @@
 
 namespace moshi {
 
-/// A session's hold on ExecuTorch's one thread pool. Loaded programs point into
-/// the pool, so it can change size only while no session holds it.
+/// A model's hold on ExecuTorch's one thread pool. Loaded programs point into
+/// the pool, so it can change size only while no model holds it.
 class ThreadLease {
  public:
   ThreadLease() = default;

@@ -15,39 +15,40 @@
 
 namespace moshi {
 
-Error Tokenizer::prepare() {
-  if (function_ != nullptr) {
-    return Error::Ok;
-  }
 #ifdef MOSHI_SENTENCEPIECE
+Error BundleTokenizer::lend(moshi_tokenizer& function, void*& context) {
   using Processor = sentencepiece::SentencePieceProcessor;
-  const auto processor = std::make_shared<Processor>();
-  if (!processor->Load(manifest_.tokenizer_path).ok()) {
-    return fail(
-        Error::InvalidProgram,
-        "%s is missing or damaged; copy the whole bundle",
-        manifest_.tokenizer_path.c_str());
+  const std::lock_guard<std::mutex> lock(mutex_);
+  if (!processor_) {
+    const auto processor = std::make_shared<Processor>();
+    if (!processor->Load(path_).ok()) {
+      return fail(
+          Error::InvalidProgram,
+          "%s is missing or damaged; copy the whole bundle",
+          path_.c_str());
+    }
+    processor_ = processor;
   }
-  built_in_ = processor;
-  use(
-      [](void* context, const char* text, int32_t* tokens, int32_t capacity) {
-        std::vector<int> ids;
-        if (!static_cast<Processor*>(context)->Encode(text, &ids).ok()) {
-          return -1;
-        }
-        const auto count = static_cast<int32_t>(ids.size());
-        std::copy_n(ids.begin(), std::min(count, capacity), tokens);
-        return count;
-      },
-      processor.get());
+  context = processor_.get();
+  function = [](void* loaded, const char* text, int32_t* tokens, int32_t room) {
+    std::vector<int> ids;
+    if (!static_cast<const Processor*>(loaded)->Encode(text, &ids).ok()) {
+      return -1;
+    }
+    const auto count = static_cast<int32_t>(ids.size());
+    std::copy_n(ids.begin(), std::min(count, room), tokens);
+    return count;
+  };
   return Error::Ok;
+}
 #else
+Error BundleTokenizer::lend(moshi_tokenizer&, void*&) {
   return fail(
       Error::NotSupported,
       "this runner was built without SentencePiece; give token ids, use the "
       "`run` verb, or install libsentencepiece-dev and build it again");
-#endif
 }
+#endif
 
 Result<std::vector<int32_t>> Tokenizer::encode(const std::string& text) {
   MOSHI_TRY(prepare());

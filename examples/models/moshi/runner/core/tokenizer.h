@@ -8,6 +8,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -16,11 +17,27 @@
 
 namespace moshi {
 
-/// Text to token ids: by the caller's function, or else by SentencePiece if
-/// this library was built with it.
+/// The bundle's tokenizer.model, loaded on first use if this library was built
+/// with SentencePiece. Any thread may use it.
+class BundleTokenizer {
+ public:
+  explicit BundleTokenizer(const Manifest& manifest)
+      : path_(manifest.tokenizer_path) {}
+
+  /// Sets the function that encodes with it, and that function's context.
+  Error lend(moshi_tokenizer& function, void*& context);
+
+ private:
+  std::string path_;
+  std::mutex mutex_;
+  std::shared_ptr<void> processor_;
+};
+
+/// Text to token ids: by the caller's function, or else by the bundle's.
 class Tokenizer {
  public:
-  explicit Tokenizer(const Manifest& manifest) : manifest_(manifest) {}
+  Tokenizer(const Manifest& manifest, BundleTokenizer& built_in)
+      : manifest_(manifest), built_in_(built_in) {}
 
   void use(moshi_tokenizer function, void* context) {
     function_ = function;
@@ -28,15 +45,17 @@ class Tokenizer {
   }
 
   /// Fails if there is no way to encode.
-  Error prepare();
+  Error prepare() {
+    return function_ ? Error::Ok : built_in_.lend(function_, context_);
+  }
 
   Result<std::vector<int32_t>> encode(const std::string& text);
 
  private:
   const Manifest& manifest_;
+  BundleTokenizer& built_in_;
   moshi_tokenizer function_ = nullptr;
   void* context_ = nullptr;
-  std::shared_ptr<void> built_in_;
 };
 
 /// Fails unless each value is from `low` up to, but not including, `limit`.

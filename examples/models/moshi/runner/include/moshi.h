@@ -32,12 +32,16 @@
  * Audio is mono float at moshi_info.sample_rate, nominally within [-1, 1].
  * Text to speech is the same loop, with moshi_push_text for moshi_push.
  *
- * Threads: one thread at a time may use a session. Different sessions may be
- * used at once; they share ExecuTorch's thread pool. moshi_pull runs the
- * model, so keep it out of an audio callback.
+ * moshi_open loads a bundle for one session. For several, load it once with
+ * moshi_model_open, and call moshi_model_session for each.
  *
- * No function throws or aborts on bad input. Structs may gain fields at the
- * end, so start options from moshi_default_options().
+ * Threads: one thread at a time may use a session, but any thread may call
+ * moshi_cancel. Different sessions may be used at once, also those of one
+ * model; they share ExecuTorch's thread pool. moshi_pull runs the model, so
+ * keep it out of an audio callback.
+ *
+ * No function throws or aborts on bad input. The structs are frozen: they
+ * carry no size, so none will ever gain a field. New features are new calls.
  */
 
 #ifndef MOSHI_H_
@@ -56,6 +60,7 @@
 extern "C" {
 #endif
 
+typedef struct moshi_model moshi_model;
 typedef struct moshi_session moshi_session;
 
 /* Errors are negative, and moshi_last_error() says what to do about them. */
@@ -67,7 +72,8 @@ typedef enum moshi_status {
   MOSHI_ERROR_BUNDLE = -2, /* missing, damaged or too new */
   MOSHI_ERROR_MEMORY = -3,
   MOSHI_ERROR_RUNTIME = -4, /* a program failed: reset or close the session */
-  MOSHI_ERROR_UNSUPPORTED = -5 /* this bundle, or this build, cannot do that */
+  MOSHI_ERROR_UNSUPPORTED = -5, /* this bundle, or this build, cannot do that */
+  MOSHI_ERROR_CANCELLED = -6 /* by moshi_cancel: reset or close the session */
 } moshi_status;
 
 typedef struct moshi_options {
@@ -80,7 +86,7 @@ typedef struct moshi_options {
   uint64_t seed;
   /* The most that a translation may go on after its input ends. */
   float max_tail_seconds;
-  /* 0 picks a number. Sessions that are open together must agree. */
+  /* 0 picks a number. Models that are open together must agree. */
   int32_t threads;
   /* The strength of guidance; 1 is none. A negative value takes the bundle's.
    */
@@ -161,8 +167,27 @@ MOSHI_API moshi_status moshi_open(
     const moshi_options* options,
     moshi_session** session);
 
-/* `session` may be NULL. */
+/* `session` may be NULL. No other call on it may be running. */
 MOSHI_API void moshi_close(moshi_session* session);
+
+/* Loads a bundle for any number of sessions. `threads` is as in the options. */
+MOSHI_API moshi_status
+moshi_model_open(const char* path, int32_t threads, moshi_model** model);
+
+/*
+ * A session that shares the model's weights, and owns only its caches and
+ * state. Several threads may call this at once. `options` may be NULL.
+ */
+MOSHI_API moshi_status moshi_model_session(
+    moshi_model* model,
+    const moshi_options* options,
+    moshi_session** session);
+
+/*
+ * Its sessions go on working, and the weights are freed with the last of them.
+ * `model` may be NULL. No moshi_model_session on it may be running.
+ */
+MOSHI_API void moshi_model_close(moshi_model* model);
 
 MOSHI_API moshi_status
 moshi_get_info(const moshi_session* session, moshi_info* info);
@@ -193,6 +218,16 @@ MOSHI_API moshi_status moshi_pull(
 
 /* Starts a new stream, with the same seed, voice and prompt. */
 MOSHI_API moshi_status moshi_reset(moshi_session* session);
+
+/* The same with another seed, which later resets keep. */
+MOSHI_API moshi_status moshi_reset_seed(moshi_session* session, uint64_t seed);
+
+/*
+ * Ends the stream, from any thread, without waiting. A frame in progress still
+ * gives its output. Then whatever feeds or runs the stream fails with
+ * MOSHI_ERROR_CANCELLED, until a call starts a new one. `session` may be NULL.
+ */
+MOSHI_API void moshi_cancel(moshi_session* session);
 
 /*
  * Text to speech. Speech starts once a few words are waiting, and is the same

@@ -106,7 +106,9 @@ MOSHI_API moshi_live_options moshi_live_default_options(void);
  * Borrows `session`, which nothing else may use or close until moshi_live_stop
  * or moshi_live_close returns. Its stream goes on from where it is: set voices
  * and prompts first, and call moshi_reset between two live runs. A tokenizer
- * from moshi_set_tokenizer is called on the worker. `options` may be NULL.
+ * from moshi_set_tokenizer is called on the worker. moshi_cancel on the session
+ * is allowed, and ends the run with MOSHI_LIVE_ERROR when the worker next feeds
+ * or runs it. `options` may be NULL.
  */
 MOSHI_API moshi_status moshi_live_start(
     moshi_session* session,

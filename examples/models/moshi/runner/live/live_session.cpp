@@ -41,10 +41,12 @@ moshi_status refuse(moshi_status status, const char* message) {
 }
 
 LiveSession::LiveSession(
+    const SessionCalls& calls,
     moshi_session* session,
     const moshi_info& info,
     const moshi_live_options& options)
-    : session_(session),
+    : calls_(calls),
+      session_(session),
       options_(options),
       sample_rate_(info.sample_rate),
       frame_size_(info.frame_size),
@@ -54,7 +56,7 @@ LiveSession::LiveSession(
       playback_(max_lag_, samples(options.jitter_ms)),
       frame_(frame_size_) {
   moshi_stats before{};
-  moshi_get_stats(session_, &before);
+  calls_.get_stats(session_, &before);
   session_frames_ = before.frames;
   stats_.end_of_turn = -1;
   worker_ = std::thread(&LiveSession::work, this);
@@ -148,7 +150,7 @@ void LiveSession::work() {
     nap();
   }
   if (status < 0) {
-    events_.close(status, moshi_last_error());
+    events_.close(status, last_error());
   } else {
     events_.close(MOSHI_OK, "");
   }
@@ -159,7 +161,7 @@ moshi_status LiveSession::run() {
   moshi_status status = MOSHI_OK;
   while (status == MOSHI_OK && !stopping_) {
     moshi_output output{};
-    status = moshi_pull(session_, pcm, frame_size_, &output);
+    status = calls_.pull(session_, pcm, frame_size_, &output);
     if (status == MOSHI_NEED_INPUT) {
       status = takes_text_ ? feed_text() : feed_audio();
     } else if (status >= 0) {
@@ -184,7 +186,7 @@ moshi_status LiveSession::feed_audio() {
   }
   const size_t waiting = input_.size();
   if (waiting == 0) {
-    return moshi_finish(session_);
+    return calls_.finish(session_);
   }
   if (waiting > max_lag_ && !finished) {
     // One long gap costs fewer words than a gap in every frame.
@@ -194,7 +196,7 @@ moshi_status LiveSession::feed_audio() {
   }
   const size_t count = input_.read(frame_.data(), frame_size_);
   fed_ += count;
-  return moshi_push(session_, frame_.data(), count);
+  return calls_.push(session_, frame_.data(), count);
 }
 
 moshi_status LiveSession::feed_text() {
@@ -208,19 +210,19 @@ moshi_status LiveSession::feed_text() {
   }
   if (cues_.empty()) {
     lock.unlock();
-    return moshi_finish(session_);
+    return calls_.finish(session_);
   }
   const Cue cue = std::move(cues_.front());
   cues_.pop_front();
   cue_bytes_ -= weight(cue);
   lock.unlock();
-  return cue ? moshi_push_text(session_, cue->c_str())
-             : moshi_next_speaker(session_);
+  return cue ? calls_.push_text(session_, cue->c_str())
+             : calls_.next_speaker(session_);
 }
 
 void LiveSession::count(const moshi_output& output) {
   moshi_stats totals{};
-  moshi_get_stats(session_, &totals);
+  calls_.get_stats(session_, &totals);
   const std::lock_guard<std::mutex> lock(mutex_);
   stats_.tail_capped = totals.tail_capped;
   if (std::exchange(session_frames_, totals.frames) == totals.frames) {

@@ -22,6 +22,16 @@
 
 namespace moshi {
 
+/// The calls of moshi.h that the worker makes. They lie in the layer above.
+struct SessionCalls {
+  decltype(&moshi_pull) pull;
+  decltype(&moshi_push) push;
+  decltype(&moshi_push_text) push_text;
+  decltype(&moshi_next_speaker) next_speaker;
+  decltype(&moshi_finish) finish;
+  decltype(&moshi_get_stats) get_stats;
+};
+
 /// A worker that pulls a session between two rings. moshi_live.h documents it.
 class LiveSession {
  public:
@@ -29,6 +39,7 @@ class LiveSession {
   using Cue = std::optional<std::string>;
 
   LiveSession(
+      const SessionCalls& calls,
       moshi_session* session,
       const moshi_info& info,
       const moshi_live_options& options);
@@ -60,6 +71,7 @@ class LiveSession {
     return static_cast<size_t>(int64_t{milliseconds} * sample_rate_ / 1000);
   }
 
+  const SessionCalls calls_;
   moshi_session* const session_;
   const moshi_live_options options_;
   const int sample_rate_;

@@ -35,22 +35,28 @@ std::string tagged(std::string_view text) {
 Error lacks(const char* part) {
   return fail(
       Error::NotSupported,
-      "this bundle has no %s; `export --codec-only` gives both halves of Mimi",
+      "this bundle has no %s; an export of the codec alone has both halves",
       part);
 }
 
 } // namespace
 
-Session::Session(Manifest manifest, const moshi_options& resolved)
-    : engine_(std::move(manifest), resolved), manifest_(engine_.manifest) {}
+Session::Session(std::shared_ptr<Model> model, const moshi_options& resolved)
+    : engine_(std::move(model), resolved), manifest_(engine_.manifest) {}
 
-Error Session::load() {
+Error Session::open() {
   Stopwatch watch;
-  MOSHI_TRY(engine_.load());
+  MOSHI_TRY(engine_.open());
   task_ = make_task(engine_);
   task_->reset();
-  stats_.load_ms = watch.lap();
+  stats_.load_ms = engine_.shared->load_ms() + watch.lap();
   return Error::Ok;
+}
+
+Error Session::check_cancelled() const {
+  return cancelled_
+      ? fail(kCancelled, "the stream was cancelled; a reset starts a new one")
+      : Error::Ok;
 }
 
 Result<moshi_status>
@@ -103,6 +109,18 @@ void Session::count_frame(const moshi_times& times) {
 }
 
 void Session::reset() {
+  cancelled_ = false;
+  rewind();
+}
+
+void Session::reset(uint64_t seed) {
+  if (engine_.model) {
+    engine_.model->set_seed(seed);
+  }
+  reset();
+}
+
+void Session::rewind() {
   engine_.reset();
   task_->reset();
   output_left_ = 0;
@@ -161,10 +179,18 @@ Error Session::set_voice_audio(const float* pcm, size_t count) {
         seconds);
   }
   reset();
-  Result<std::vector<int32_t>> codes = engine_.codec.encode_all(pcm, count);
-  MOSHI_TRY(codes.error());
-  task_->set_voice(std::move(*codes));
-  reset();
+  const size_t size = manifest_.frame_size;
+  const size_t width = engine_.codec.input_codebooks();
+  std::vector<int32_t> codes((count + size - 1) / size * width);
+  for (size_t start = 0; start < count; start += size) {
+    MOSHI_TRY(check_cancelled());
+    MOSHI_TRY(engine_.codec.encode(
+        pcm + start,
+        std::min(size, count - start),
+        &codes[start / size * width]));
+  }
+  task_->set_voice(std::move(codes));
+  rewind();
   return Error::Ok;
 }
 
@@ -217,7 +243,7 @@ Error Session::score(
   if (!engine_.model) {
     return fail(
         Error::NotSupported,
-        "this bundle has no language model; export one without --codec-only");
+        "this bundle is the codec alone, and has no language model");
   }
   MOSHI_TRY(engine_.require_voice());
   if (m.task == TaskKind::Synthesis) {
@@ -247,7 +273,7 @@ moshi_info Session::info() const {
   info.text_card = manifest_.text_card;
   info.dim = manifest_.dim;
   info.context = manifest_.context;
-  info.threads = engine_.threads.count();
+  info.threads = engine_.shared->threads();
   info.bytes_per_frame =
       engine_.codec.bytes_per_frame(manifest_.task != TaskKind::Synthesis) +
       (engine_.model ? engine_.model->bytes_per_frame() : 0);

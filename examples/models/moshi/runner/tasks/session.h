@@ -7,6 +7,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "core/engine.h"
@@ -15,12 +16,18 @@
 
 namespace moshi {
 
-/// One stream through one bundle: the generation loop. moshi.h documents it.
+/// One stream through one model: the generation loop. moshi.h documents it.
 class Session {
  public:
-  Session(Manifest manifest, const moshi_options& resolved);
+  Session(std::shared_ptr<Model> model, const moshi_options& resolved);
 
-  Error load();
+  Error open();
+
+  /// The one call that any thread may make at any time.
+  void cancel() {
+    cancelled_ = true;
+  }
+  Error check_cancelled() const;
 
   Task& task() {
     return *task_;
@@ -31,6 +38,7 @@ class Session {
 
   Result<moshi_status> pull(float* pcm, size_t capacity, moshi_output& output);
   void reset();
+  void reset(uint64_t seed);
 
   Error set_voice_files(const char* const* paths, size_t count);
   Error set_voice_audio(const float* pcm, size_t count);
@@ -48,6 +56,7 @@ class Session {
   moshi_stats stats() const;
 
  private:
+  void rewind();
   Error run_frame(moshi_output& output);
   void count_frame(const moshi_times& times);
   Error check_voice_kind(moshi_voice kind) const;
@@ -58,6 +67,7 @@ class Session {
   const float* output_ = nullptr;
   size_t output_left_ = 0;
   moshi_stats stats_{};
+  std::atomic<bool> cancelled_{false};
 };
 
 } // namespace moshi

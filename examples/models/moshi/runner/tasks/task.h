@@ -59,7 +59,7 @@ class Task {
   const Manifest& manifest_;
 };
 
-/// `engine` must be loaded.
+/// `engine` must be open.
 std::unique_ptr<Task> make_task(Engine& engine);
 
 } // namespace moshi

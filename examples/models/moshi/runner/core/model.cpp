@@ -1,0 +1,91 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "core/model.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <utility>
+
+#include "common/stopwatch.h"
+#include "kernels/ring_attention.h"
+
+namespace moshi {
+namespace {
+
+/// Not on ExecuTorch's pool: a program loaded there would run on one thread.
+Error prepare_all(const std::vector<Program*>& programs, int threads) {
+  std::atomic<size_t> next{0};
+  const auto work = [&] {
+    const LogCapture capture;
+    Error error = Error::Ok;
+    for (size_t i; error == Error::Ok && (i = next++) < programs.size();) {
+      error = programs[i]->prepare();
+    }
+    return std::make_pair(error, std::string(last_error()));
+  };
+  std::vector<std::future<std::pair<Error, std::string>>> workers;
+  // Each holds a layer's weights twice while it packs them.
+  constexpr int kMostWorkers = 4;
+  for (int i = 0; i < std::min(threads, kMostWorkers); ++i) {
+    workers.push_back(std::async(std::launch::async, work));
+  }
+  for (auto& worker : workers) {
+    if (const auto [error, message] = worker.get(); error != Error::Ok) {
+      return fail(error, "%s", message.c_str());
+    }
+  }
+  return Error::Ok;
+}
+
+} // namespace
+
+Error Model::load(int threads) {
+  Stopwatch watch;
+  MOSHI_TRY(threads_.acquire(threads));
+  if (!register_ring_attention()) {
+    return fail(Error::Internal, "ExecuTorch has no room for another kernel");
+  }
+  std::vector<Program*> opened;
+  for (const ProgramSpec& spec : manifest.programs) {
+    Result<std::unique_ptr<Program>> program = Program::open(spec);
+    MOSHI_TRY(program.error());
+    opened.push_back(program->get());
+    programs_.push_back({std::move(*program)});
+  }
+  MOSHI_TRY(prepare_all(opened, threads_.count()));
+  load_ms_ = watch.lap();
+  return Error::Ok;
+}
+
+Result<Program*> Model::borrow(size_t index) {
+  const ProgramSpec& spec = manifest.programs[index];
+  std::unique_lock<std::mutex> lock(mutex_);
+  for (Loaded& loaded : programs_) {
+    if (&loaded.program->spec() == &spec && !loaded.lent) {
+      loaded.lent = spec.has_state();
+      return loaded.program.get();
+    }
+  }
+  lock.unlock(); // loading is slow, and other streams may be closing
+  Result<std::unique_ptr<Program>> program = Program::open(spec);
+  MOSHI_TRY(program.error());
+  MOSHI_TRY((*program)->prepare());
+  lock.lock();
+  programs_.push_back({std::move(*program), true});
+  return programs_.back().program.get();
+}
+
+void Model::give_back(Program* program) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  for (Loaded& loaded : programs_) {
+    loaded.lent &= loaded.program.get() != program;
+  }
+}
+
+} // namespace moshi

@@ -1,0 +1,58 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "bundle/manifest.h"
+#include "core/program.h"
+#include "core/threads.h"
+#include "core/tokenizer.h"
+
+namespace moshi {
+
+/// A loaded bundle: all that its streams share. Any thread may use it.
+class Model {
+ public:
+  explicit Model(Manifest bundle)
+      : manifest(std::move(bundle)), tokenizer(manifest) {}
+
+  /// 0 threads picks a number.
+  Error load(int threads);
+
+  /// The manifest's program `index`, for one stream. A program with state is
+  /// lent to one stream at a time, and loaded again if none is free.
+  Result<Program*> borrow(size_t index);
+  void give_back(Program* program);
+
+  int threads() const {
+    return threads_.count();
+  }
+  double load_ms() const {
+    return load_ms_;
+  }
+
+  const Manifest manifest;
+  BundleTokenizer tokenizer;
+
+ private:
+  struct Loaded {
+    std::unique_ptr<Program> program;
+    bool lent = false;
+  };
+
+  ThreadLease threads_; // before the programs, which must go first
+  std::mutex mutex_;
+  std::vector<Loaded> programs_;
+  double load_ms_ = 0;
+};
+
+} // namespace moshi
