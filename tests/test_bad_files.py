@@ -22,11 +22,11 @@ from moshi.models import loaders
 
 from examples.models.moshi import MoshiError, Session, bundle_info, export
 from examples.models.moshi.checkpoint import limits
+from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import MOSHI_7B, parse_config
 from examples.models.moshi.checkpoint.reader import open_checkpoint
 from examples.models.moshi.cli.codes import decode_file
 from examples.models.moshi.cli.run import run_file
-from examples.models.moshi.common.fields import Fields
 from examples.models.moshi.modules.config import MimiConfig
 
 from .conftest import assert_clean_failure, cli, runner

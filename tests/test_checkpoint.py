@@ -17,10 +17,10 @@ from safetensors.torch import load_file, save_file
 
 from examples.models.moshi import MoshiError
 from examples.models.moshi.checkpoint import lm_config
+from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.mimi_config import parse_mimi_config
 from examples.models.moshi.checkpoint.reader import open_checkpoint
 from examples.models.moshi.checkpoint.shapes import lm_shapes
-from examples.models.moshi.common.fields import Fields
 from examples.models.moshi.modules import config
 
 from . import published, seeded

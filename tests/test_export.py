@@ -21,10 +21,10 @@ from torch import nn
 
 from examples.models.moshi import MoshiError, Session, bundle_info, export
 from examples.models.moshi.backends import xnnpack
+from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import parse_config
 from examples.models.moshi.checkpoint.reader import open_checkpoint
 from examples.models.moshi.common.bundle import staged_bundle
-from examples.models.moshi.common.fields import Fields
 from examples.models.moshi.model import SummedEmbedding
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs import plan, quantize

@@ -14,16 +14,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .common import subtitles
     from .common.audio import load_audio
-    from .common.errors import MoshiError
+    from .common.errors import Cancelled, MoshiError
     from .common.info import bundle_info
     from .common.results import Output, Scores, Stats, Word
     from .export_moshi import export
     from .runtime.live import Live
+    from .runtime.model import Model
     from .runtime.native import library_path, runner_path
     from .runtime.session import Session
 
 __all__ = [
+    "Cancelled",
     "Live",
+    "Model",
     "MoshiError",
     "Output",
     "Scores",
@@ -45,15 +48,19 @@ _HOMES = (
     "common.info",
     "common.results",
     "runtime.session",
+    "runtime.model",
     "runtime.live",
     "common.audio",
     "export_moshi",
 )
 # Released programs and their pickles name these without the layer.
 _SHORT_PATHS = {
-    f"{__name__}.{home.partition('.')[2]}": f"{__name__}.{home}"
-    for home in (*_HOMES, "common.subtitles")
-    if "." in home
+    f"{__name__}.{name}": f"{__name__}.{layer}.{name}"
+    for layer, names in (
+        ("common", ("audio", "errors", "info", "results", "subtitles")),
+        ("runtime", ("live", "native", "session")),
+    )
+    for name in names
 }
 
 

@@ -19,7 +19,7 @@ from ..programs.schemes import Quantization
 from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
-from .transforms import decoder_keeps_float, executorch_config, replace_modules
+from .transforms import Calls, decoder_keeps_float, executorch_config, replace_modules
 
 
 class HalfSafeNorm(nn.Module):
@@ -37,14 +37,14 @@ class HalfSafeNorm(nn.Module):
         return x * torch.rsqrt(power) * self.weight
 
 
-def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
+def prepare(
+    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
+) -> list[str]:
     """Transforms and quantizes in place. Returns notes on layers that fell back."""
     module = program.module
     make_static(program, target)
     replace_modules(module, {RMSNorm: HalfSafeNorm})
-    scheme = {"encoder": "none", "decoder": quantization.qlinear_codec}.get(
-        program.component, quantization.qlinear
-    )
+    scheme = quantization.linear_scheme(program.component)
     notes = quantize_linears(
         module, scheme, quantization.qlinear_group_size, decoder_keeps_float(module)
     )
@@ -52,7 +52,7 @@ def prepare(program: Program, quantization: Quantization, target: Target) -> lis
     for weight in module.parameters():
         if hasattr(weight, "activation_quantization"):
             weight.activation_quantization = None
-    return [note.replace("8da8w", "8w") for note in notes]
+    return [note.replace(" uses 8da", " uses ") for note in notes]
 
 
 @shortcuts()

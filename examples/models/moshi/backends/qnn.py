@@ -5,7 +5,6 @@
 
 """Qualcomm's back end, for the Hexagon tensor processor (HTP)."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -27,14 +26,14 @@ from executorch.exir import ExecutorchProgramManager
 from torch import Tensor, nn
 from torch.fx import Node
 
-from ..common.errors import MoshiError
+from ..common.errors import MoshiError, keyword
 from ..programs.program import Program
-from ..programs.schemes import Quantization
+from ..programs.schemes import SCHEMES, Quantization
 from .qnn_quantize import quantize
 from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
-from .transforms import executorch_config, replace_modules
+from .transforms import Calls, executorch_config, replace_modules
 
 
 class NativeNorm(nn.Module):
@@ -55,7 +54,7 @@ def check(target: Target) -> None:
     able = [s for s, arch in utils.get_soc_to_htp_arch_map().items() if arch >= oldest]
     if target.soc not in able:
         raise MoshiError(
-            f"for {target.weights}, --soc must be one of {', '.join(sorted(able))}, "
+            f"for {target.weights}, {keyword('soc')} must be one of {', '.join(sorted(able))}, "
             f"not {target.soc}"
         )
     try:
@@ -72,11 +71,11 @@ def prepare(
     program: Program,
     quantization: Quantization,
     target: Target,
-    calibration: Iterable[tuple[Any, ...]],
+    calls: Calls = (),
 ) -> list[str]:
     """Transforms and quantizes in place. Returns notes on layers that fell back.
 
-    `calibration` gives arguments for the transformed program.
+    `calls` gives arguments for the transformed program.
     """
     make_static(program, target)
     replace_modules(program.module, {RMSNorm: NativeNorm})
@@ -88,9 +87,9 @@ def prepare(
     program.module, notes = quantize(
         program.module,
         QcomChipset[target.soc],
-        4 if target.weights == "16a4w" else 8,
+        SCHEMES[quantization.qlinear].bits,
         quantization.qlinear_group_size,
-        calibration,
+        calls,
     )
     return notes
 

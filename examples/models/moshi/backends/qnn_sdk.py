@@ -10,14 +10,14 @@ import os
 import platform
 from pathlib import Path
 
-from ..common.errors import MoshiError
-from .target import Target
+from ..common.errors import MoshiError, keyword
 
 
 def sdk_environment() -> dict[str, str]:
     """What an export worker needs in order to load the SDK."""
+    chosen = keyword("backend", "qnn")
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        raise MoshiError("--backend qnn exports only on x86-64 Linux")
+        raise MoshiError(f"{chosen} exports only on x86-64 Linux")
     root = os.environ.get("QNN_SDK_ROOT")
     libraries = Path(root or "", "lib", "x86_64-linux-clang").absolute()
     if not root or not (libraries / "libQnnHtp.so").is_file():
@@ -25,21 +25,14 @@ def sdk_environment() -> dict[str, str]:
             f"{libraries} has no libQnnHtp.so" if root else "QNN_SDK_ROOT is not set"
         )
         raise MoshiError(
-            f"--backend qnn needs Qualcomm's AI Runtime SDK (QNN), and {found}; "
+            f"{chosen} needs Qualcomm's AI Runtime SDK (QNN), and {found}; "
             "install it from Qualcomm's Software Center, and point QNN_SDK_ROOT at it"
         )
     version = importlib.metadata.version("executorch")
     if tuple(map(int, version.split(".")[:2])) < (1, 6):
         raise MoshiError(
-            f"--backend qnn needs ExecuTorch 1.6, not {version}: "
+            f"{chosen} needs ExecuTorch 1.6, not {version}: "
             "pip install 'executorch>=1.6,<1.7'"
         )
     paths = [str(libraries), os.environ.get("LD_LIBRARY_PATH")]
     return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, paths))}
-
-
-def check_sdk(target: Target) -> None:
-    """Run it in a worker that has that environment."""
-    from .qnn import check
-
-    check(target)

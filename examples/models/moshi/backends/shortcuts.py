@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 import torch._export.utils
 import torch.fx.traceback
@@ -44,7 +43,11 @@ def shortcuts() -> Iterator[None]:
     with ExitStack() as stack:
 
         def replace(owner: Any, name: str, value: Any) -> None:
-            stack.enter_context(patch.object(owner, name, value, create=True))
+            if name in vars(owner):
+                stack.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                stack.callback(delattr, owner, name)
+            setattr(owner, name, value)
 
         replace(xnnpack_preprocess, "XNNPACKPassManager", _FewerPasses)
         # Every trace copies each node's whole ancestry, which nothing edits.

@@ -8,40 +8,37 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..common.errors import MoshiError
-from ..programs.schemes import Quantization
+from ..common.errors import MoshiError, keyword, one_of
+from ..programs.schemes import SCHEMES, Quantization
+from .records import BACKENDS, CPU_BACKEND, Backend, backends_where
 
-BACKENDS = ("xnnpack", "coreml", "qnn")
 PARTS = ("temporal", "depth", "decoder", "encoder")
-COMPUTE_UNITS = ("all", "cpu_and_ne", "cpu_and_gpu", "cpu_only")
-# What each back end can do with the attention caches, its default first.
-ATTENTIONS = {
-    "xnnpack": ("kernel", "inputs", "state"),
-    "coreml": ("state", "inputs"),
-    "qnn": ("inputs",),
-}
-_WEIGHTS = {
-    "coreml": {"8da4w": "4w", "8da8w": "8w", "none": "fp16"},
-    "qnn": {"8da4w": "16a4w", "8da8w": "16a8w", "none": "fp16"},
-}
 
 
 @dataclass(frozen=True)
 class Target:
-    backend: str = "xnnpack"
+    """The manifest holds these fields."""
+
+    backend: str = CPU_BACKEND.name
     accelerate: tuple[str, ...] = ()  # the parts that leave the CPU
     attention: str = "kernel"
     weights: str | None = None  # of the language model's transformers, if they do
     compute_units: str | None = None
     soc: str | None = None
 
-    def backend_of(self, component: str) -> str:
+    @property
+    def record(self) -> Backend:
+        return BACKENDS[self.backend]
+
+    def accelerates(self, component: str) -> bool:
         # A depth step's table and head stay behind, as programs of their own.
-        part = "depth" if component == "depth_set" else component
-        return self.backend if part in self.accelerate else "xnnpack"
+        return ("depth" if component == "depth_set" else component) in self.accelerate
+
+    def backend_of(self, component: str) -> Backend:
+        return self.record if self.accelerates(component) else CPU_BACKEND
 
     def attention_of(self, component: str) -> str:
-        if self.backend_of(component) != self.backend:
+        if self.backend_of(component) is not self.record:
             return "kernel"
         # Programs cannot share state, and Core ML writes it one token at a time.
         if self.attention == "state" and component != "temporal":
@@ -50,7 +47,7 @@ class Target:
 
     def cache_type(self, component: str) -> str:
         """For static attention."""
-        if self.backend_of(component) == "xnnpack":
+        if not self.accelerates(component):
             return "fp32"
         if not self.calibrates(component):
             return "fp16"
@@ -59,7 +56,7 @@ class Target:
 
     def calibrates(self, component: str) -> bool:
         return (
-            self.backend_of(component) == "qnn"
+            self.backend_of(component).calibrated
             and self.weights != "fp16"
             and component in ("temporal", "depth_set")
         )
@@ -76,48 +73,41 @@ def choose_target(
     compute_units: str | None = None,
     soc: str | None = None,
 ) -> Target:
-    if backend not in BACKENDS:
+    record = BACKENDS[one_of("backend", backend, tuple(BACKENDS))]
+    chosen = keyword("backend", backend)
+    own = {"compute_units": compute_units, "soc": soc and soc.upper()}
+    for name, value in {"accelerate": accelerate, **own}.items():
+        if value is not None and not record.takes(name):
+            owners = backends_where(lambda other: other.takes(name))  # noqa: B023
+            raise MoshiError(
+                f"{keyword(name)} applies only to {keyword('backend')} {owners}"
+            )
+    attention = attention or record.attentions[0]
+    if attention not in record.attentions:
         raise MoshiError(
-            f"--backend must be one of {', '.join(BACKENDS)}, not {backend}"
+            f"{keyword('attention')} must be {' or '.join(record.attentions)} "
+            f"for {chosen}, not {attention}"
         )
-    for flag, value, owners in (
-        ("--accelerate", accelerate, ("coreml", "qnn")),
-        ("--compute-units", compute_units, ("coreml",)),
-        ("--soc", soc, ("qnn",)),
-    ):
-        if value is not None and backend not in owners:
-            raise MoshiError(f"{flag} applies only to --backend {' or '.join(owners)}")
-    attention = attention or ATTENTIONS[backend][0]
-    if attention not in ATTENTIONS[backend]:
-        raise MoshiError(
-            f"--attention must be {' or '.join(ATTENTIONS[backend])} "
-            f"for --backend {backend}, not {attention}"
-        )
-    if backend == "xnnpack":
+    if record is CPU_BACKEND:
         return Target(attention=attention)
 
     parts = PARTS[:2] if accelerate is None else accelerate
     parts = parts.split(",") if isinstance(parts, str) else parts
     if not parts or not set(parts) <= set(PARTS):
         raise MoshiError(
-            f"--accelerate takes a list from {','.join(PARTS)}, not {','.join(parts)!r}"
+            f"{keyword('accelerate')} takes a list from {','.join(PARTS)}, "
+            f"not {','.join(parts)!r}"
         )
-    if backend == "qnn" and not soc:
-        raise MoshiError(
-            "--backend qnn needs --soc, such as SM8650 for Snapdragon 8 Gen 3"
-        )
-    if backend == "coreml":
-        compute_units = compute_units or COMPUTE_UNITS[0]
-        if compute_units not in COMPUTE_UNITS:
-            raise MoshiError(
-                f"--compute-units must be one of {', '.join(COMPUTE_UNITS)}, "
-                f"not {compute_units}"
-            )
+    for name, example in record.needs.items():
+        if not own[name]:
+            raise MoshiError(f"{chosen} needs {keyword(name)}, such as {example}")
+    for name, allowed in record.choices.items():
+        own[name] = one_of(name, own[name] or allowed[0], allowed)
+    scheme = SCHEMES[quantization.qlinear]
     return Target(
         backend,
         tuple(part for part in PARTS if part in parts),
         attention,
-        _WEIGHTS[backend][quantization.qlinear],
-        compute_units,
-        soc and soc.upper(),
+        record.weights.format(bits=scheme.bits) if scheme.quantized else "fp16",
+        **own,
     )

@@ -5,7 +5,7 @@
 
 """What more than one back end uses."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from executorch.exir import ExecutorchBackendConfig
@@ -13,6 +13,8 @@ from executorch.exir.passes import MemoryPlanningPass
 from torch import nn
 
 from ..mimi import MimiDecoder
+
+Calls = Iterable[tuple[Any, ...]]  # arguments to calibrate a program with
 
 
 def replace_modules(

@@ -17,16 +17,15 @@ from executorch.exir import ExecutorchProgramManager
 from executorch.extension.llm.export.builder import LLMEdgeManager
 from torch import Tensor, nn
 
-from ..mimi import MimiDecoder
 from ..modules.voice_model import CrossAttention
 from ..programs.program import Program
 from ..programs.quantize import quantize_embeddings, quantize_linears
-from ..programs.schemes import Quantization
+from ..programs.schemes import SCHEMES, Quantization
 from .ring_attention import RingAttention, VoiceAttention, fuse_linears
 from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
-from .transforms import decoder_keeps_float
+from .transforms import Calls, decoder_keeps_float, replace_modules
 
 
 class FusedFeedForward(nn.Module):
@@ -64,35 +63,34 @@ def _mean(x: Tensor) -> Tensor:
     return pooled.view(*x.shape[:2], 1)
 
 
-def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
+def prepare(
+    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
+) -> list[str]:
     """Transforms and quantizes in place. Returns notes on layers that fell back."""
     module = program.module
     if target.attention_of(program.component) != "kernel":
         make_static(program, target)
-    int8 = program.component == "temporal" and quantization.kv_cache == "int8"
-    for parent in list(module.modules()):
-        for name, child in list(parent.named_children()):
-            if isinstance(child, AttentionMHA):
-                ring = RingAttention(child, program.caches, program.cache_name, int8)
-                setattr(parent, name, ring)
-            elif isinstance(child, CrossAttention):
-                setattr(parent, name, VoiceAttention(child, program.caches, int8))
-            elif isinstance(child, FeedForward):
-                setattr(parent, name, FusedFeedForward(child))
-            elif isinstance(child, (RMSNorm, nn.LayerNorm)):
-                setattr(parent, name, DelegatedNorm(child))
-
-    group_size = quantization.qlinear_group_size
-    if program.component == "encoder":
-        return []
-    if isinstance(module, MimiDecoder):
-        keep = decoder_keeps_float(module)
-        return quantize_linears(module, quantization.qlinear_codec, group_size, keep)
-    notes = quantize_embeddings(module, quantization.qembedding)
-    return notes + quantize_linears(module, quantization.qlinear, group_size)
+    int8 = program.component == "temporal" and SCHEMES[quantization.kv_cache].quantized
+    caches, name = program.caches, program.cache_name
+    replace_modules(
+        module,
+        {
+            AttentionMHA: lambda source: RingAttention(source, caches, name, int8),
+            CrossAttention: lambda source: VoiceAttention(source, caches, int8),
+            FeedForward: FusedFeedForward,
+            RMSNorm: DelegatedNorm,
+            nn.LayerNorm: DelegatedNorm,
+        },
+    )
+    return quantize_embeddings(module, quantization.qembedding) + quantize_linears(
+        module,
+        quantization.linear_scheme(program.component),
+        quantization.qlinear_group_size,
+        decoder_keeps_float(module),
+    )
 
 
-def lower(program: Program) -> ExecutorchProgramManager:
+def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     manager = LLMEdgeManager(
         model=program.module,
         modelname=program.component,

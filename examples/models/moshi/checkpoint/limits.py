@@ -12,6 +12,7 @@ terabytes of state.
 import math
 
 from ..common.errors import MoshiError
+from ..common.limits import MAX_SIZE
 from ..modules.config import LMConfig, MimiConfig, TransformerConfig
 from ..modules.seanet import decoder_layout, encoder_layout
 from .shapes import Shapes, lm_shapes, mimi_shapes
@@ -19,7 +20,7 @@ from .shapes import Shapes, lm_shapes, mimi_shapes
 MAX_WEIGHTS = 100 * 10**9  # Moshi 7B has 7.7 billion
 MAX_CACHE = 16 * 10**9  # values; Moshi 7B keeps 0.8 billion
 MAX_CODEC_STATE = 10**9  # values; Mimi keeps 4 million
-MAX_FRAME_SIZE = 1 << 20  # samples, as in the runner; Mimi's has 1920
+MAX_FRAME_SIZE = MAX_SIZE  # samples; Mimi's has 1920
 
 
 def check_language_model(name: object, lm: LMConfig) -> None:

@@ -11,20 +11,19 @@ An absent key has the default of Kyutai's `moshi` package.
 import json
 from typing import Any
 
-from ..common.fields import Fields, is_file_name
+from ..common import limits
+from ..common.files import is_file_name
 from ..modules.config import (
-    MAX_CONTEXT,
     Conditioner,
     Config,
     LMConfig,
     Sampling,
     TransformerConfig,
     VoiceConfig,
-    read_heads,
 )
+from .fields import Fields, read_heads
 
 _NORM_EPS = {"rms_norm_f32": 1e-8, "rms_norm": 1e-5}
-_MAX_SECONDS = 60
 _TASKS = {
     "moshi": "dialogue",
     "personaplex": "dialogue",
@@ -81,11 +80,13 @@ def parse_config(fields: Fields) -> Config:
     delay = silence = 0.0
     lookahead = 0
     if model_type == "stt":
-        delay = stt.number("audio_delay_seconds", 0, high=_MAX_SECONDS)
-        silence = stt.number("audio_silence_prefix_seconds", 0, high=_MAX_SECONDS)
+        delay = stt.number("audio_delay_seconds", 0, high=limits.MAX_SECONDS)
+        silence = stt.number("audio_silence_prefix_seconds", 0, high=limits.MAX_SECONDS)
     if model_type == "tts":
-        delay = tts.number("audio_delay", high=_MAX_SECONDS)
-        lookahead = tts.integer("second_stream_ahead", 0, low=0, high=16)
+        delay = tts.number("audio_delay", high=limits.MAX_SECONDS)
+        lookahead = tts.integer(
+            "second_stream_ahead", 0, low=0, high=limits.MAX_LOOKAHEAD
+        )
         tts.choice("multistream", [False], False)
     stt.done()
     tts.done()
@@ -126,14 +127,14 @@ def _parse_lm(fields: Fields, model_type: str) -> LMConfig:
     fields.choice("layer_scale", [None], None)
     fields.ignore("gradient_checkpointing")
 
-    n_q = fields.integer("n_q", 8, high=64)
+    n_q = fields.integer("n_q", 8, high=limits.MAX_CODEBOOKS)
     if model_type in ("moshi", "hibiki"):
         dep_q = fields.integer("dep_q", 8, high=n_q - 1)
     else:
         dep_q = int(fields.choice("dep_q", [0 if model_type == "stt" else n_q], 8))
     if model_type == "personaplex" and n_q % 2:
         fields.fail("n_q", "must be even: the model's codebooks, then the user's")
-    delays = fields.integers("delays", 0, 1024)
+    delays = fields.integers("delays", 0, limits.MAX_DELAY)
     if len(delays) != n_q + 1:
         fields.fail("delays", f"needs n_q + 1 = {n_q + 1} entries, not {len(delays)}")
 
@@ -191,7 +192,7 @@ def _parse_temporal(fields: Fields, scale: float) -> TransformerConfig:
         num_heads=heads,
         num_layers=fields.integer("num_layers", high=1024),
         hidden_dim=_gated_width(dim, int(scale * dim)),
-        context=fields.integer("context", high=MAX_CONTEXT),
+        context=fields.integer("context", high=limits.MAX_CONTEXT),
         max_period=fields.number("max_period", 1e4, low=1),
         norm_eps=_NORM_EPS[fields.choice("norm", list(_NORM_EPS), "layer_norm")],
         kv_repeat=_kv_repeat(fields, "kv_repeat", heads, 1),

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..common.errors import MoshiError
-from ..common.fields import Fields
+from ..common.errors import MoshiError, keyword
 from ..common.source import Source
+from .fields import Fields
 from .shapes import Shapes
 from .tensors import TensorFile, Tensors, read_header, stored_name
 
@@ -22,7 +22,7 @@ def find_adapter(name: str | Path, scaling: float) -> tuple[Path, float]:
     """`name` is a file, a folder or a hub id. A config.json there gives the scaling."""
     path = Path(name).expanduser()
     if path.suffix == ".safetensors" and not path.exists():
-        raise MoshiError(f"--lora {name} does not exist")
+        raise MoshiError(f"{keyword('lora')} {name} does not exist")
     source = Source(path.parent if path.is_file() else name)
     file = path.name if path.is_file() else None
     if config := source.find("config.json"):

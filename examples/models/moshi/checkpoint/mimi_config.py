@@ -7,14 +7,9 @@
 
 import math
 
-from ..common.fields import Fields
-from ..modules.config import (
-    MAX_CONTEXT,
-    MAX_TOKENS_PER_STEP,
-    MimiConfig,
-    TransformerConfig,
-    read_heads,
-)
+from ..common.limits import MAX_CODEBOOKS, MAX_CONTEXT, MAX_TOKENS_PER_STEP
+from ..modules.config import MimiConfig, TransformerConfig
+from .fields import Fields, read_heads
 
 
 def parse_mimi_config(fields: Fields) -> MimiConfig:
@@ -62,7 +57,7 @@ def parse_mimi_config(fields: Fields) -> MimiConfig:
         last_kernel_size=seanet.integer("last_kernel_size", 7, high=64),
         transformer=_parse_mimi_transformer(fields.section("transformer"), dim),
         codebook_dim=codebook_dim,
-        n_q=quantizer.integer("n_q", 8, low=2, high=64),
+        n_q=quantizer.integer("n_q", 8, low=2, high=MAX_CODEBOOKS),
         bins=quantizer.integer("bins", 1024),
     )
     for section in (seanet, quantizer, fields):
@@ -165,7 +160,7 @@ def parse_transformers_config(fields: Fields) -> MimiConfig:
             norm_eps=fields.number("norm_eps", 1e-5),
         ),
         codebook_dim=codebook_dim,
-        n_q=fields.integer("num_quantizers", mimi.n_q, low=2, high=64),
+        n_q=fields.integer("num_quantizers", mimi.n_q, low=2, high=MAX_CODEBOOKS),
         bins=fields.integer("codebook_size", mimi.bins),
     )
     fields.done()

@@ -11,10 +11,12 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from ..common.errors import MoshiError
-from ..common.fields import Fields, read_json, read_small_file
+from ..common.errors import MoshiError, keyword
+from ..common.files import read_small_file
+from ..common.json_files import read_json
 from ..common.source import Source
 from ..modules.config import Config, MimiConfig
+from .fields import Fields
 from .limits import check_codec, check_language_model
 from .lm_config import MOSHI_7B, parse_config, with_preset
 from .lora import MergedTensors, find_adapter
@@ -51,15 +53,15 @@ class Checkpoint(Codec):
         lm = self.config.lm
         if lm.distilled_strengths:
             raise MoshiError(
-                f"{self.source} has guidance built in: export it without --guidance, "
-                "and choose the strength with `run --cfg-coef`"
+                f"{self.source} has guidance built in: export it without {keyword('guidance')}, "
+                f"and choose the strength with {keyword('cfg_coef')} as you run it"
             )
         described = self.config.task == "translation" and any(
             "very_bad" in table.values for table in lm.conditioners
         )
         if not described and (self.config.task != "synthesis" or lm.voice):
             raise MoshiError(
-                f"--guidance needs a model trained for it, and {self.source} is not; "
+                f"{keyword('guidance')} needs a model trained for it, and {self.source} is not; "
                 "Hibiki-1B, Hibiki-2B and kyutai/tts-0.75b-en-public are"
             )
         return self._with_lm(batch=2)
@@ -113,7 +115,10 @@ def open_model(
         return Codec(source, mimi, _open_mimi(source, config, mimi), count, count)
     if codebooks is not None:
         if config.task != "synthesis":
-            raise MoshiError("--codebooks is for text to speech and for --codec-only")
+            raise MoshiError(
+                f"{keyword('codebooks')} is for text to speech, "
+                f"and for {keyword('codec_only', True)}"
+            )
         count = _codebooks(codebooks, config.lm.output_codebooks)
         config = replace(config, lm=replace(config.lm, output_codebooks=count))
     return _open_whole(source, config, values, mimi, lora)
@@ -128,7 +133,9 @@ def open_checkpoint(model: str | Path, revision: str | None = None) -> Checkpoin
 
 def _codebooks(wanted: int | None, most: int) -> int:
     if wanted is not None and not 1 <= wanted <= most:
-        raise MoshiError(f"--codebooks must be from 1 to {most}, not {wanted}")
+        raise MoshiError(
+            f"{keyword('codebooks')} must be from 1 to {most}, not {wanted}"
+        )
     return wanted or most
 
 
@@ -169,7 +176,7 @@ def _open_whole(
         adapter = source.require(config.lora_name), config.lora_scaling
     elif config.lora:
         raise MoshiError(
-            f"{source} is configured for a LoRA adapter; give it with --lora"
+            f"{source} is configured for a LoRA adapter; give it with {keyword('lora')}"
         )
     tokenizer_path = source.require(config.tokenizer_name)
     tokenizer = _open_tokenizer(tokenizer_path, lm.text_card)

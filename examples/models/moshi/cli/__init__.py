@@ -5,6 +5,47 @@
 
 """The command line: the only layer that knows flags, prints or exits."""
 
-from .parser import main
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
 
-__all__ = ["main"]
+from ..common.errors import MoshiError
+from .console import say
+from .parser import make_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # As an exception, so that unfinished outputs are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options = vars(make_parser().parse_args(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # like the runner's, in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        # On demand, so that `run` starts without PyTorch.
+        module, _, function = options.pop("verb").partition(":")
+        getattr(import_module(f".{module}", __name__), function or "main")(**options)
+        return 0
+    except MoshiError as error:
+        say(f"error: {error.worded(_as_flag)}")
+    except MemoryError:
+        say("error: out of memory")
+    except BrokenPipeError:
+        pass  # the reader has had enough
+    except OSError as error:
+        say(f"error: {error}")
+    except KeyboardInterrupt:
+        say("error: interrupted")
+        return 130
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would complain again as it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 1
+
+
+def _as_flag(name: str, value: str) -> str:
+    flag = "--" + name.removesuffix("_path").replace("_", "-")
+    return flag if value in ("", "True") else f"{flag} {value}"

@@ -22,8 +22,20 @@ from ..common.info import bundle_info
 from ..common.source import EMBEDDED
 from ..runtime import voices
 from ..runtime.native import runner_path
+from .console import reporter, say
 
 _VOICE_SECONDS = 10
+
+
+def main(json_path: str | None, plot_path: str | None, **options: Any) -> None:
+    if plot_path:
+        _plot_format(plot_path)
+    with reporter(json_path) as report:
+        say("Warming up, which by default lasts until the window is full, then timing")
+        table, result = bench(**options)
+        report(table, result)
+    if plot_path:
+        plot(result, plot_path)
 
 
 def bench(
@@ -87,7 +99,7 @@ def _voice_file(
     return folder / "voice.wav"
 
 
-def check_plot_path(path: str | Path) -> str:
+def _plot_format(path: str | Path) -> str:
     kind = Path(path).suffix.lower()[1:]
     if kind not in ("png", "svg", "pdf"):
         raise MoshiError(f"--plot must end in .png, .svg or .pdf, not {path}")
@@ -122,4 +134,4 @@ def plot(result: dict[str, Any], path: str | Path) -> None:
     axes.margins(x=0)
     axes.legend(loc="upper right", ncols=3)
     with whole_file(path) as file:
-        figure.savefig(file, format=check_plot_path(path), dpi=110)
+        figure.savefig(file, format=_plot_format(path), dpi=110)

@@ -21,13 +21,13 @@ from ..common.audio import create_wav, open_audio
 from ..common.errors import MoshiError
 from ..common.files import check_distinct, input_name, open_input, whole_file
 from ..common.info import bundle_info
+from ..common.limits import MAX_CODEBOOKS
 from ..common.results import Samples
 from ..runtime.session import Session
 from .progress import with_progress
 
 _HEADER = struct.Struct("<4si")
 _MAGIC = b"MIMI"
-_MAX_CODEBOOKS = 64
 
 
 def encode_file(
@@ -93,7 +93,7 @@ def decode_file(
 
 def _read_header(file: BinaryIO, name: str) -> int:
     magic, count = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\xff"))
-    if magic != _MAGIC or not 1 <= count <= _MAX_CODEBOOKS:
+    if magic != _MAGIC or not 1 <= count <= MAX_CODEBOOKS:
         raise MoshiError(f"{name} is not a .mimi file; `encode` makes one from audio")
     return count
 

@@ -5,12 +5,11 @@
 
 """The `demo` verb: the embedded model, from checkpoint to speech, with no network."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 from ..common.source import EMBEDDED
-from ..export_moshi import export
+from ..pipeline.job import Job
+from ..pipeline.steps import run_job
 from ..runtime.native import library_path
+from .console import say
 from .run import run_file
 
 _NEXT = """
@@ -20,11 +19,11 @@ That was a self-test: a tiny model that knows ten words. For the real translator
   executorch-moshi run hibiki --input french.wav --output english.wav"""
 
 
-def demo(output_dir: str | Path, progress: Callable[[str], None]) -> None:
+def main(output_dir: str) -> None:
     library_path()  # a missing compiler shows before the export, not after
-    bundle = export("demo", output_dir, progress=progress)
+    bundle = run_job(Job("demo", output_dir), say)
     clip, speech = EMBEDDED / "clip.wav", bundle / "demo.wav"
-    progress(f"\nTranslating the French digits in {clip}\n")
+    say(f"\nTranslating the French digits in {clip}\n")
     run_file(bundle, clip, speech)
-    progress(f"The English speech is in {speech}")
+    say(f"The English speech is in {speech}")
     print(_NEXT)

@@ -6,7 +6,6 @@
 """`run --mic`: the default microphone and loudspeaker around a live session."""
 
 import signal
-import sys
 import threading
 import time
 from collections import deque
@@ -21,6 +20,7 @@ from ..common.errors import MoshiError
 from ..common.results import Output, Samples, Word
 from ..runtime.live import Live, LiveEvent, LiveStats
 from ..runtime.session import Session
+from .console import say
 
 _POLL_SECONDS = 0.02
 _BLOCK_SECONDS = 0.02
@@ -71,13 +71,13 @@ def run_mic(
             devices.open("output", stack)
         devices.open("input", stack)
         advice = " Wear headphones, or the model will hear itself." * playback
-        _say(f"Listening; Ctrl-C ends the input.{advice}")
+        say(f"Listening; Ctrl-C ends the input.{advice}")
         try:
             yield from _follow(live, devices, signals)
         except MoshiError as error:
             on_fault(str(error))
     yield devices.take_played()
-    _say(f"\n{_losses(live.stats(), devices.glitches) or 'Nothing was dropped'}.")
+    say(f"\n{_losses(live.stats(), devices.glitches) or 'Nothing was dropped'}.")
 
 
 def _follow(live: Live, devices: "_Devices", signals: list[int]) -> Iterator[Output]:
@@ -89,7 +89,7 @@ def _follow(live: Live, devices: "_Devices", signals: list[int]) -> Iterator[Out
         if "loudspeaker" in lost or len(signals) > 1 or signal.SIGTERM in signals:
             live.stop()
         elif (signals or lost) and not finishing:
-            _say("\nFinishing; Ctrl-C again stops at once.")
+            say("\nFinishing; Ctrl-C again stops at once.")
             live.finish()
             finishing = True
         if devices.played:
@@ -201,12 +201,12 @@ class _Monitor:
         silent = not devices.heard and devices.recorded_seconds > _SILENT_SECONDS
         if silent and not self._told_of_silence:
             self._told_of_silence = True
-            _say("\n[The microphone is silent: is it muted, or is access denied?]")
+            say("\n[The microphone is silent: is it muted, or is access denied?]")
         losses = _losses(stats, devices.glitches)
         if losses != self._told and time.monotonic() >= self._quiet_until:
             self._told, self._quiet_until = losses, time.monotonic() + _WARNING_SECONDS
             lag = (stats.lag_ms + stats.buffered_ms) / 1000
-            _say(
+            say(
                 f"\n[{losses}; lag {lag:.1f} s; "
                 f"a frame takes {stats.mean_frame_ms:.0f} ms of its 80]"
             )
@@ -233,7 +233,3 @@ def _caught_signals() -> Iterator[list[int]]:
                 before = signal.signal(number, lambda got, _: caught.append(got))
                 stack.callback(signal.signal, number, before)
         yield caught
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

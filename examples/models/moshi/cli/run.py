@@ -20,6 +20,7 @@ from ..common.errors import MoshiError
 from ..common.files import check_distinct, explained, stdin_lines, whole_file
 from ..common.results import Output, Stats
 from ..runtime.session import Session
+from .console import say
 from .mic import require_devices, run_mic
 from .progress import with_progress
 
@@ -102,7 +103,7 @@ def run_file(
         stats, whole = session.stats(), Output.join(parts)
         for flag, file in files.items():
             file.write(_record(flag, whole, stats, mic).encode())
-    print(summary(stats), file=sys.stderr)
+    say(summary(stats))
     if faults:  # only now, so that what was recorded is kept
         raise MoshiError(faults[0])
 

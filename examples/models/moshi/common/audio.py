@@ -20,12 +20,12 @@ import soxr
 
 from .errors import MoshiError
 from .files import input_name, open_input, whole_file
+from .limits import LOUDEST
 from .results import Samples
 
 # FFmpeg also reads playlists, which name other files and hosts, so it gets a list.
 _CONTAINERS = "wav,w64,aiff,caf,au,flac,mp3,ogg,mov,aac,matroska,amr,asf"
 _RATES = range(1_000, 1_000_001)
-_LOUDEST = 32  # the runner's limit too
 
 _WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 _UNKNOWN_LENGTH = 2**32 - 1
@@ -109,7 +109,7 @@ def _mono(frame: av.AudioFrame) -> Samples:
     tracks = stored if frame.format.is_planar else stored.reshape(frame.samples, -1).T
     if stored.dtype.kind == "f":
         # One NaN or overflow would spread through the resampler's whole filter.
-        scaled = np.where(np.isfinite(tracks), tracks, 0).clip(-_LOUDEST, _LOUDEST)
+        scaled = np.where(np.isfinite(tracks), tracks, 0).clip(-LOUDEST, LOUDEST)
     else:
         scaled = tracks / 2.0 ** (8 * stored.itemsize - 1) - (stored.dtype.kind == "u")
     return scaled.astype(np.float32).mean(0)
@@ -159,7 +159,7 @@ def create_wav(
         # The header is written again at the end, with the length.
         if path == "-" or not file.seekable() or "a" in file.mode:
             raise MoshiError(
-                f"--output must be a file, not {path}; moshi_runner writes to pipes"
+                f"a WAV output must be a file, not {path}; moshi_runner writes to pipes"
             )
         file.write(wav_header(sample_rate, _UNKNOWN_LENGTH))
 

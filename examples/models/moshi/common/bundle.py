@@ -15,9 +15,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .errors import MoshiError
-from .fields import is_file_name, read_json
-from .files import explained
+from .errors import MoshiError, keyword
+from .files import explained, is_file_name
+from .json_files import read_json
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -28,12 +28,15 @@ def read_manifest(bundle: str | Path) -> dict[str, Any]:
     path = Path(bundle) / MANIFEST
     if not path.is_file():
         raise MoshiError(
-            f"{bundle} is not a bundle (no {MANIFEST}); "
-            "make one with `export --model SOURCE --output-dir BUNDLE`"
+            f"{bundle} is not a bundle (no {MANIFEST}); `export` makes one"
         )
-    manifest = read_json(path)
+    manifest = read_json(path, as_runner=True)
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if type(version) is not int or not isinstance(manifest.get("programs"), list):
+    if (
+        type(version) is not int
+        or version < 1
+        or not isinstance(manifest.get("programs"), list)
+    ):
         raise MoshiError(f"{path} is not a bundle's manifest; export the bundle again")
     if version > FORMAT_VERSION:
         raise MoshiError(
@@ -41,7 +44,7 @@ def read_manifest(bundle: str | Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}; upgrade executorch-moshi"
         )
     for key, name in _file_names(manifest):
-        if not is_file_name(name):
+        if not is_file_name(name) or (name[0] == "." and key != "suffix"):
             raise MoshiError(
                 f'{path}: "{key}" must name a file in the bundle; export the bundle again'
             )
@@ -119,17 +122,19 @@ def _bundle_files(target: Path) -> list[str]:
     """The files in `target` that an export wrote. Refuses any other kind of folder."""
     if target == Path.cwd() or target in Path.cwd().parents:
         raise MoshiError(
-            f"--output-dir {target} holds the working folder; name a new one"
+            f"{keyword('output_dir')} {target} holds the working folder; name a new one"
         )
     if os.path.ismount(target):
-        raise MoshiError(f"--output-dir {target} is a mount point; name a folder in it")
+        raise MoshiError(
+            f"{keyword('output_dir')} {target} is a mount point; name a folder in it"
+        )
     if not target.exists() or not any(target.iterdir()):
         return []
     try:
         return [MANIFEST, *read_manifest(target)["files"]]
     except (MoshiError, KeyError) as error:
         raise MoshiError(
-            f"--output-dir {target} holds other files, and no manifest that lists "
+            f"{keyword('output_dir')} {target} holds other files, and no manifest that lists "
             "them; name a new or empty folder"
         ) from error
 

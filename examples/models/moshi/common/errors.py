@@ -3,8 +3,44 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The one exception that this package raises on purpose."""
+"""The exceptions that this package raises on purpose."""
+
+import re
+from collections.abc import Callable
+
+_KEYWORD = re.compile(r"\0(\w+)=(\w*)\0")
+
+
+def keyword(name: str, value: str | bool = "") -> str:
+    """Stands for an option in a MoshiError's message, to be spelt as its caller does."""
+    return f"\0{name}={value}\0"
+
+
+def _as_python(name: str, value: str) -> str:
+    shown = value if value == "True" else f'"{value}"'
+    return f"`{name}={shown}`" if value else f"`{name}`"
 
 
 class MoshiError(Exception):
     """A failure that the user can cure. Its message names the cause."""
+
+    def __init__(self, *arguments: object) -> None:
+        self._message = str(Exception(*arguments))
+        marked = _KEYWORD.search(self._message)
+        super().__init__(*((self.worded(_as_python),) if marked else arguments))
+
+    def worded(self, spell: Callable[[str, str], str]) -> str:
+        """The message, with `spell(name, value)` for each keyword in it."""
+        return _KEYWORD.sub(lambda match: spell(match[1], match[2]), self._message)
+
+
+class Cancelled(MoshiError):
+    """The stream was ended by `Session.cancel`."""
+
+
+def one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:
+    if value not in allowed:
+        raise MoshiError(
+            f"{keyword(name)} must be one of {', '.join(allowed)}, not {value}"
+        )
+    return value

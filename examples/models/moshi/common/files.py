@@ -8,6 +8,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from .errors import MoshiError
+from .limits import MAX_FILE_BYTES
 
 
 @contextmanager
@@ -28,6 +30,23 @@ def explained(action: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise MoshiError(f"cannot {action}: {error.strerror or error}") from error
+
+
+def is_file_name(value: Any) -> bool:
+    """Whether it names a file in the same folder, on any system."""
+    return (
+        isinstance(value, str)
+        and value not in ("", ".", "..")
+        and not re.search(r"[/\\\0-\x1f\x7f\ud800-\udfff]", value)
+    )
+
+
+def read_small_file(path: Path) -> bytes:
+    with explained(f"read {path}"), path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise MoshiError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
+    return data
 
 
 def input_name(path: str | Path) -> str:
@@ -117,7 +136,7 @@ def whole_file(path: str | Path) -> Iterator[BinaryIO]:
 
 
 def check_distinct(paths: Mapping[str, str | Path | None]) -> None:
-    """So that no output replaces an input, or another output. The keys are flags."""
+    """So that no output replaces an input, or another output. The keys name them."""
     seen: dict[str, str] = {}
     for flag, path in paths.items():
         if path and path != "-":

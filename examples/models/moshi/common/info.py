@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .bundle import MANIFEST, read_manifest
-from .errors import MoshiError
+from .errors import MoshiError, keyword
 
 # ExecuTorch's libraries, XNNPACK's workspace and the vocabulary, as measured.
 _RUNTIME_BYTES = 25_000_000
@@ -33,7 +33,9 @@ _OPTIONAL = ("sampling", "guidance", "lora", "target")
 def bundle_info(bundle: str | Path, context: int | None = None) -> dict[str, Any]:
     """`context` asks about the same export with another window."""
     if context is not None and context < 1:
-        raise MoshiError(f"--context must be 1 or more frames, not {context}")
+        raise MoshiError(
+            f"{keyword('context')} must be 1 or more frames, not {context}"
+        )
     manifest = read_manifest(bundle)
     try:
         return _describe(Path(bundle), manifest, context or manifest["context"])
@@ -83,47 +85,3 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         "memory": memory,
         "programs": [{key: program[key] for key in shown} for program in programs],
     }
-
-
-def _placement(info: dict[str, Any]) -> str:
-    target = info["target"] or {}
-    if not target.get("accelerate"):
-        return info["backend"]
-    return (
-        f"{info['backend']} ({target['soc'] or target['compute_units']}, "
-        f"{target['weights']}) for {', '.join(target['accelerate'])}"
-    )
-
-
-def format_info(info: dict[str, Any]) -> str:
-    def megabytes(count: int) -> str:
-        return f"{count / 1e6:,.1f} MB"
-
-    settings = dict(info["quantization"])
-    preset = settings.pop("preset")
-    seconds = info["context"] * info["frame_size"] / info["sample_rate"]
-    parts = ", ".join(f"{name} {megabytes(n)}" for name, n in info["memory"].items())
-    lines = [
-        f"Model         {info['model']} ({info['task']})",
-        f"Back end      {_placement(info)}, bundle format {info['format_version']}",
-        f"Quantization  {preset}: "
-        + ", ".join(f"{k} {v}" for k, v in settings.items()),
-        f"Audio         {info['sample_rate']} Hz, {info['frame_size']} samples a frame, "
-        f"{info['input_codebooks']} codebooks in and {info['output_codebooks']} out",
-        f"Context       {info['context']} frames ({seconds:g} s)",
-        f"On disk       {megabytes(info['bundle_bytes'])}",
-        f"Memory        {megabytes(info['memory_bytes'])}: {parts}",
-        "",
-        f"{'Program':<20}{'Size':>11}  Back end  Delegate calls  Other operators",
-    ]
-    for program in info["programs"]:
-        others = ", ".join(
-            f"{count} {name.split('::')[-1]}"
-            for name, count in program["other_operators"].items()
-        )
-        lines.append(
-            f"{program['name']:<20}{megabytes(program['bytes']):>11}"
-            f"  {program['backend']:<8}{program['delegate_calls']:>16}  {others}"
-        )
-        lines += [f"  {note}" for note in program["notes"]]
-    return "\n".join(lines)

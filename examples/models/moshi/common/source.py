@@ -9,7 +9,7 @@ import errno
 import re
 from pathlib import Path
 
-from .errors import MoshiError
+from .errors import MoshiError, keyword
 from .files import explained
 
 EMBEDDED = Path(__file__).parent.parent / "embedded"
@@ -48,7 +48,9 @@ class Source:
         else:
             self.name = name
         if self.folder and revision:
-            raise MoshiError(f"--revision is for hub ids, and {name} is a folder")
+            raise MoshiError(
+                f"{keyword('revision')} is for hub ids, and {name} is a folder"
+            )
 
     def __str__(self) -> str:
         return str(self.folder or self.name)

@@ -3,18 +3,10 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The sizes that the models are built from. lm_config.py and mimi_config.py read them."""
+"""The sizes that the models are built from. checkpoint/ reads them from files."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
-
-from ..common.fields import REQUIRED, Fields
-
-# The attention kernel's limits (runner/kernels/ring_attention.h).
-MAX_HEAD_DIM = 256
-MAX_TOKENS_PER_STEP = 8
-MAX_CONTEXT = 1 << 16
 
 END_OF_TURN_HEAD = 2  # of an STT model's extra heads
 
@@ -154,14 +146,3 @@ class MimiConfig:
     @property
     def tokens_per_frame(self) -> int:
         return self.frame_size // math.prod(self.ratios)
-
-
-def read_heads(fields: Fields, key: str, dim: int, default: Any = REQUIRED) -> int:
-    heads = fields.integer(key, default)
-    if dim % (2 * heads) or dim // heads > MAX_HEAD_DIM:
-        fields.fail(
-            key,
-            f"= {heads} must split width {dim} into heads of an even size, "
-            f"{MAX_HEAD_DIM} at most",
-        )
-    return heads

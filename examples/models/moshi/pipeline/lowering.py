@@ -16,42 +16,28 @@ from executorch.exir.lowered_backend_module import get_lowered_submodules
 from executorch.exir.schema import DelegateCall, KernelCall
 from torch import Tensor, nn
 
-from ..backends import xnnpack
 from ..backends.static_attention import StaticAttention
-from ..backends.target import CPU, Target
 from ..backends.trace import replay
 from ..checkpoint.reader import Codec
 from ..programs.plan import ProgramSpec
 from ..programs.program import load_program
 from ..programs.quantize import QuantizedTable
-from ..programs.schemes import Quantization
+from ..programs.schemes import SCHEMES
+from .job import Job
 
 
 def write_program(
-    folder: Path,
+    job: Job,
     checkpoint: Codec,
     spec: ProgramSpec,
-    quantization: Quantization,
-    target: Target = CPU,
+    folder: Path,
     trace: Path | None = None,
 ) -> dict[str, Any]:
-    program = load_program(checkpoint, spec)
+    program, target = load_program(checkpoint, spec), job.target
     backend = target.backend_of(spec.component)
-    # Each accelerator's libraries are slow to import, and not on every machine.
-    if backend == "coreml":
-        from ..backends import coreml
-
-        notes = coreml.prepare(program, quantization, target)
-        lowered = coreml.lower(program, target)
-    elif backend == "qnn":
-        from ..backends import qnn
-
-        calls = replay(trace, spec.name, program) if trace else ()
-        notes = qnn.prepare(program, quantization, target, calls)
-        lowered = qnn.lower(program, target)
-    else:
-        notes = xnnpack.prepare(program, quantization, target)
-        lowered = xnnpack.lower(program)
+    calls = replay(trace, spec.name, program) if trace else ()
+    notes = backend.transforms().prepare(program, job.quantization, target, calls)
+    lowered = backend.transforms().lower(program, target)
     path = folder / f"{spec.name}.pte"
     with path.open("wb") as file:
         lowered.write_to_file(file)
@@ -64,15 +50,16 @@ def write_program(
         for tensor in module.state_dict().values()
     )
     caches = _bytes(program.caches.values())
+    bits = SCHEMES[target.cache_type(spec.component)].bits
     for module in program.module.modules():
-        if isinstance(module, StaticAttention):  # Core ML halves the state
-            caches += _bytes(module.buffers(False)) // (2 if backend == "coreml" else 1)
+        if isinstance(module, StaticAttention):  # its state is float until lowered
+            caches += _bytes(module.buffers(False)) * bits // 32
     voice = _bytes(t for name, t in program.caches.items() if name.startswith("voice"))
     return {
         "name": spec.name,
         "file": path.name,
         "component": program.component,
-        "backend": backend,
+        "backend": backend.name,
         "bytes": size,
         "cache": program.cache_name,
         "cache_bytes": caches - voice,

@@ -13,7 +13,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..backends.target import Target
 from ..checkpoint.lora import MergedTensors
 from ..checkpoint.reader import Checkpoint, Codec
 from ..common.bundle import FORMAT_VERSION, MANIFEST
@@ -21,6 +20,7 @@ from ..common.source import Source
 from ..programs.plan import ProgramSpec
 from ..programs.program import VOICE_ROWS
 from ..programs.schemes import Quantization
+from .job import Job
 
 _LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
 # The strengths that Kyutai's own examples use.
@@ -31,11 +31,10 @@ _TONE = (430, 1268, 381, 1611, 1095, 1495, 56, 472)
 
 
 def write_manifest(
-    folder: Path,
+    job: Job,
     checkpoint: Codec,
-    target: Target,
-    quantization: Quantization,
     specs: list[ProgramSpec],
+    folder: Path,
     programs: list[dict[str, Any]],
 ) -> None:
     """Call it last: the manifest lists the other files."""
@@ -48,10 +47,10 @@ def write_manifest(
         "model": checkpoint.source.name,
         "revision": checkpoint.source.revision,
         "task": "codec",
-        "backend": target.backend,
-        "target": asdict(target),
+        "backend": job.target.backend,
+        "target": asdict(job.target),
         "executorch": importlib.metadata.version("executorch"),
-        "quantization": asdict(quantization),
+        "quantization": asdict(job.quantization),
         "sample_rate": checkpoint.mimi_config.sample_rate,
         "frame_size": checkpoint.mimi_config.frame_size,
         "input_codebooks": checkpoint.input_codebooks,

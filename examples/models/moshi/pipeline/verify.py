@@ -25,9 +25,10 @@ from ..checkpoint.reader import Checkpoint, Codec, open_model
 from ..checkpoint.shapes import lm_shapes
 from ..common.audio import load_audio
 from ..common.bundle import read_manifest
-from ..common.errors import MoshiError
+from ..common.errors import MoshiError, keyword
 from ..common.info import bundle_info
 from ..common.source import EMBEDDED
+from ..programs.schemes import SCHEMES
 from ..runtime.session import Session
 from ..runtime.voices import find_embedding
 from .reference import Stimulus, Trace, require_reference, trace_reference
@@ -47,13 +48,14 @@ class Thresholds:
     min_decoder_snr_db: float
 
 
-# By the coarsest numbers in the language model, and in the decoder.
+# By the most bits that the coarsest numbers may have: in the language model, and in
+# the decoder.
 _LANGUAGE_MODEL = {
-    "none": (0.97, 1e-4, 60.0),
-    "int8": (0.70, 0.05, 18.0),
-    "int4": (0.40, 0.30, 10.0),
+    4: (0.40, 0.30, 10.0),
+    16: (0.70, 0.05, 18.0),
+    32: (0.97, 1e-4, 60.0),
 }
-_DECODER = {"none": 60.0, "8da8w": 18.0, "8da4w": 6.0}
+_DECODER = {4: 6.0, 16: 18.0, 32: 60.0}
 
 
 def verify(
@@ -73,7 +75,9 @@ def verify(
     require_reference()
     pcm = load_audio(input_path or EMBEDDED / "clip.wav", info["sample_rate"])
     if not 0.5 <= len(pcm) / info["sample_rate"] <= MAX_SECONDS:
-        raise MoshiError(f"--input must last from 0.5 to {MAX_SECONDS} seconds")
+        raise MoshiError(
+            f"{keyword('input_path')} must last from 0.5 to {MAX_SECONDS} seconds"
+        )
     manifest = read_manifest(bundle)
     if revision is None and model == manifest["model"]:
         revision = manifest.get("revision")
@@ -88,11 +92,14 @@ def verify(
     _check_same_sizes(manifest, checkpoint)
     dtype = reference_dtype or _dtype_that_fits(checkpoint)
     if dtype not in ("float32", "bfloat16"):
-        raise MoshiError(f"--reference-dtype must be float32 or bfloat16, not {dtype}")
+        raise MoshiError(
+            f"{keyword('reference_dtype')} must be float32 or bfloat16, not {dtype}"
+        )
 
     if (text and info["task"] != "synthesis") or bool(voice) != ("voice" in manifest):
         raise MoshiError(
-            "verify takes --text for TTS, and needs --voice for a TTS model that takes embeddings; it takes neither otherwise"
+            f"verify takes {keyword('text')} for TTS, and needs {keyword('voice')} for a "
+            "TTS model that takes embeddings; it takes neither otherwise"
         )
     embedding = find_embedding(voice, manifest["voice"]["suffix"]) if voice else None
     if embedding:
@@ -108,7 +115,8 @@ def verify(
         seconds = min(window, theirs) * info["frame_size"] / info["sample_rate"]
         raise MoshiError(
             f"the bundle's window is {window} frames and the checkpoint's is {theirs}; "
-            f"to measure what that costs, give an --input well over {seconds:g} seconds long"
+            f"to measure what that costs, give an {keyword('input_path')} "
+            f"well over {seconds:g} seconds long"
         )
     gc.collect()  # the reference model goes before ours is loaded
     progress("Running the bundle")
@@ -149,7 +157,7 @@ def _check_same_sizes(manifest: dict[str, Any], checkpoint: Codec) -> None:
             checkpoint.lm_tensors, MergedTensors
         ):
             raise MoshiError(
-                f"the bundle has {manifest['lora']} merged in; give it with --lora"
+                f"the bundle has {manifest['lora']} merged in; give it with {keyword('lora')}"
             )
     for key, theirs in sizes.items():
         if manifest.get(key) != theirs:
@@ -169,17 +177,21 @@ def _dtype_that_fits(checkpoint: Codec) -> str:
 
 
 def _thresholds(info: dict[str, Any], reference_dtype: str) -> Thresholds:
-    quantization = info["quantization"]
-    # An accelerator computes in 16 bits at best, which is held to the 8-bit limits.
+    def bits(*keys: str) -> int:
+        return min(SCHEMES[info["quantization"][key]].bits for key in keys)
+
+    model, decoder = bits("qlinear", "qembedding", "kv_cache"), bits("qlinear_codec")
+    # An accelerator computes in 16 bits at best.
     halved = set((info["target"] or {}).get("accelerate", ()))
-    used = {quantization[key] for key in ("qlinear", "qembedding", "kv_cache")}
-    exact = used == {"none", "fp32"} and reference_dtype == "float32"
-    exact &= not halved & {"temporal", "depth"}
-    level = "int4" if used & {"8da4w", "4w"} else "none" if exact else "int8"
-    decoder = _DECODER[quantization["qlinear_codec"]]
+    if halved & {"temporal", "depth"} or reference_dtype != "float32":
+        model = min(model, 16)
     if "decoder" in halved:
-        decoder = min(decoder, _DECODER["8da8w"])
-    return Thresholds(0.95, *_LANGUAGE_MODEL[level], decoder)
+        decoder = min(decoder, 16)
+    return Thresholds(
+        0.95,
+        *next(row for most, row in _LANGUAGE_MODEL.items() if model <= most),
+        next(row for most, row in _DECODER.items() if decoder <= most),
+    )
 
 
 def _measure(session: Session, trace: Trace) -> dict[str, Any]:
@@ -234,7 +246,7 @@ def _compare(theirs: np.ndarray, ours: np.ndarray) -> tuple[float, ...]:
     return float(p.argmax() == q.argmax()), kl, *powers
 
 
-class _Check(NamedTuple):
+class Check(NamedTuple):
     stage: str
     subject: str
     measured: str
@@ -242,15 +254,15 @@ class _Check(NamedTuple):
     passed: bool
 
 
-def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
-    def snr(stage: str, subject: str, value: float, least: float) -> _Check:
-        return _Check(
+def checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[Check]:
+    def snr(stage: str, subject: str, value: float, least: float) -> Check:
+        return Check(
             stage, subject, f"SNR {value:.1f} dB", f"{least:g} dB", value >= least
         )
 
     least = limits.min_code_agreement
     for i, share in enumerate(measured["code_agreement"]):
-        yield _Check(
+        yield Check(
             "encoder",
             f"codebook {i}",
             f"{share:.1%} of codes",
@@ -263,7 +275,7 @@ def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
         yield snr("temporal", "output", measured["hidden_snr_db"], least)
     for i, stream in enumerate(streams):
         top1, kl, snr_db = stream["top1"], stream["kl"], stream["snr_db"]
-        yield _Check(
+        yield Check(
             "depth" if i else "temporal",
             f"codebook {i - 1}" if i else "text",
             f"top-1 {top1:.1%}, KL {kl:.2g}, SNR {snr_db:.1f} dB",
@@ -275,32 +287,6 @@ def _checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[_Check]:
 
 
 def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
-    failed = dict.fromkeys(c.stage for c in _checks(measured, limits) if not c.passed)
+    failed = dict.fromkeys(c.stage for c in checks(measured, limits) if not c.passed)
     # The depth transformer reads the temporal one, so it is to blame only on its own.
     return [stage for stage in failed if stage != "depth" or "temporal" not in failed]
-
-
-def format_report(report: dict[str, Any]) -> str:
-    row = "{:<10}{:<13}{:<42}{:<22}{}".format
-    lines = [row("Stage", "Subject", "Measured", "Threshold", "Result")]
-    for *cells, passed in _checks(report, Thresholds(**report["thresholds"])):
-        lines.append(row(*cells, "ok" if passed else "FAIL"))
-    lines += [
-        "",
-        f"{report['steps']} steps against Kyutai's code in {report['reference_dtype']}.",
-    ]
-    window, theirs = report["context"], report["reference_context"]
-    if window != theirs:
-        lines.append(
-            f"The bundle's window is {window} frames, and the checkpoint's is {theirs}."
-        )
-    if report["steps"] <= min(window, theirs):
-        lines.append(
-            f"The window of {window} frames never filled; a longer --input tests that."
-        )
-    if report["preset"] == "int4" and {"temporal", "depth"} & set(report["faults"]):
-        lines.append("Four bits may cost this model too much: try --quantize int8.")
-    lines.append(
-        "Passed." if report["passed"] else f"Failed at: {', '.join(report['faults'])}."
-    )
-    return "\n".join(lines)

@@ -24,12 +24,11 @@ from typing import Any
 import loky
 from tqdm import tqdm
 
-from ..backends.qnn_sdk import sdk_environment
 from ..backends.target import Target
 from ..checkpoint.reader import Codec
-from ..common.errors import MoshiError
+from ..common.errors import MoshiError, keyword
 from ..programs.plan import ProgramSpec
-from ..programs.schemes import Quantization
+from .job import Job
 
 _MAX_DEFAULT_JOBS = 4
 _MEMORY_PER_JOB = 7e9  # what a worker needs at most, and room for everything else
@@ -43,25 +42,22 @@ def default_jobs() -> int:
 
 
 def write_programs(
-    folder: Path,
+    job: Job,
     checkpoint: Codec,
     specs: Sequence[ProgramSpec],
-    quantization: Quantization,
-    target: Target,
-    jobs: int,
+    folder: Path,
     progress: Callable[[str], None],
     trace: Path | None = None,
 ) -> list[dict[str, Any]]:
     """Writes each .pte file. Returns their manifest entries, in the order of `specs`."""
-    jobs = min(jobs, len(specs))
+    jobs, target = min(job.jobs or default_jobs(), len(specs)), job.target
     progress(f"Quantizing and lowering {len(specs)} programs, {jobs} at a time")
     entries = {}
     with _pool(jobs, target) as pool:
         # The many short depth steps go last, so that the workers finish together.
         queue = sorted(specs, key=lambda spec: spec.component.startswith("depth"))
         futures = [
-            pool.submit(_write, folder, checkpoint, s, quantization, target, trace)
-            for s in queue
+            pool.submit(_write, job, checkpoint, s, folder, trace) for s in queue
         ]
         for future in as_completed(futures):
             entry = future.result()
@@ -82,6 +78,15 @@ def call_in_worker(
         pool.submit(function, *arguments).result()
 
 
+def check_sdk(target: Target) -> None:
+    if target.record.sdk:
+        call_in_worker(target, _check_sdk, target)
+
+
+def _check_sdk(target: Target) -> None:
+    target.record.transforms().check(target)
+
+
 def _delegation(entry: dict[str, Any]) -> str:
     inside, outside = entry["delegated_operators"], entry["other_operators"]
     calls = entry["delegate_calls"]
@@ -99,7 +104,7 @@ def _pool(jobs: int, target: Target) -> Iterator[loky.ProcessPoolExecutor]:
         # PyTorch and ExecuTorch keep every program's weights in their caches, so a
         # worker that has grown by this much is replaced. It needs psutil.
         "LOKY_MAX_MEMORY_LEAK_SIZE": "1e9",
-        **(sdk_environment() if target.backend == "qnn" else {}),
+        **(target.record.sdk() if target.record.sdk else {}),
     }
     warnings.filterwarnings(
         "ignore", "A worker was restarted|A worker stopped", module="loky"
@@ -109,7 +114,8 @@ def _pool(jobs: int, target: Target) -> Iterator[loky.ProcessPoolExecutor]:
         yield pool
     except BrokenProcessPool as error:
         raise MoshiError(
-            "an export worker died, most likely for lack of memory; try --jobs 1"
+            "an export worker died, most likely for lack of memory; "
+            f"try {keyword('jobs')} 1"
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
@@ -128,12 +134,12 @@ def _start() -> None:
 
 
 def _write(
-    folder: Path, checkpoint: Codec, spec: ProgramSpec, *options: Any
+    job: Job, checkpoint: Codec, spec: ProgramSpec, folder: Path, trace: Path | None
 ) -> dict[str, Any]:
     try:
         from .lowering import write_program
 
-        return write_program(folder, checkpoint, spec, *options)
+        return write_program(job, checkpoint, spec, folder, trace)
     except (MoshiError, OSError, MemoryError):
         raise
     except Exception as error:

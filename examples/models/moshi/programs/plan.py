@@ -9,13 +9,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from ..common.errors import MoshiError
+from ..checkpoint.reader import Codec
+from ..common.errors import MoshiError, keyword
 from ..modules.config import LMConfig
-
-if TYPE_CHECKING:
-    from ..checkpoint.reader import Codec
 
 Component = Literal[
     "encoder",
@@ -42,7 +40,7 @@ class ProgramSpec:
 
 
 def plan_programs(
-    codec: "Codec",
+    codec: Codec,
     config: LMConfig | None,
     split_depth: bool = False,
     shards: int | None = None,
@@ -97,7 +95,7 @@ def _shards(config: LMConfig, count: int | None) -> list[range]:
     layer_weights = sizes.dim * (matrices * sizes.dim + 3 * sizes.hidden_dim)
     if count and count > sizes.num_layers:
         raise MoshiError(
-            f"--shards must be at most the {sizes.num_layers} layers, not {count}"
+            f"{keyword('shards')} must be at most the {sizes.num_layers} layers, not {count}"
         )
     count = count or math.ceil(
         sizes.num_layers / max(1, MAX_SHARD_WEIGHTS // layer_weights)

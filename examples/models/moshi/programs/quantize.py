@@ -20,7 +20,7 @@ from executorch.examples.models.llama.source_transformation.quantize import (
 from torch import Tensor, nn
 
 from ..model import SummedEmbedding
-from .schemes import MIN_GROUP_SIZE
+from .schemes import MIN_GROUP_SIZE, SCHEMES, Scheme
 
 _BLOCK_WEIGHTS = 1 << 20
 _FEW_OUTPUTS = 8  # the end-of-turn head, and TTS's choice of a pad or a word
@@ -33,7 +33,8 @@ def quantize_linears(
     keep_float: Mapping[nn.Linear, str] | None = None,
 ) -> list[str]:
     """Quantizes in place. Returns a note for each layer that got another scheme."""
-    if scheme == "none":
+    wanted = SCHEMES[scheme]
+    if not wanted.quantized:
         return []
     notes = []
     for name, linear in module.named_modules():
@@ -45,24 +46,24 @@ def quantize_linears(
         if reason:
             notes.append(f"{name} stays float: {reason}")
             continue
-        used, group = scheme, group_size if scheme == "8da4w" else 0
+        used, group = wanted, group_size if wanted.grouped else 0
         width = linear.in_features
-        if group and width % group:
+        if wanted.fallback and group and width % group:
             finer = range(group, 0, -MIN_GROUP_SIZE)
             group = next((size for size in finer if width % size == 0), 0)
-            used = "8da4w" if group else "8da8w"
+            used = wanted if group else SCHEMES[wanted.fallback]
             notes.append(
-                f"{name} uses {f'groups of {group}' if group else used}: "
+                f"{name} uses {f'groups of {group}' if group else used.name}: "
                 f"its width {width} is no multiple of {group_size}"
             )
         _quantize_linear(linear, used, group)
     return notes
 
 
-def _quantize_linear(linear: nn.Linear, scheme: str, group_size: int) -> None:
+def _quantize_linear(linear: nn.Linear, scheme: Scheme, group_size: int) -> None:
     # At 8 bits the search for better scales gains nothing.
     transform = get_quant_weight_transform(
-        scheme, group_size, quantize_with_hqq=scheme == "8da4w"
+        scheme.name, group_size, quantize_with_hqq=scheme.grouped
     )
     parts = []
     for rows in _blocks(linear.weight):
@@ -109,7 +110,8 @@ class QuantizedTable(nn.Module):
 
 def quantize_embeddings(module: nn.Module, scheme: str) -> list[str]:
     """Like `quantize_linears`, for the language model's tables."""
-    if scheme == "none":
+    wanted = SCHEMES[scheme]
+    if not wanted.quantized:
         return []
     notes = []
     for name, owner in list(module.named_modules()):
@@ -117,13 +119,16 @@ def quantize_embeddings(module: nn.Module, scheme: str) -> list[str]:
             continue
         assert isinstance(owner.table, nn.Embedding)
         width = owner.table.embedding_dim
-        narrow = scheme == "4w" and width % MIN_GROUP_SIZE == 0
-        if scheme == "4w" and not narrow:
+        used = wanted
+        if wanted.fallback and width % MIN_GROUP_SIZE:
+            used = SCHEMES[wanted.fallback]
             notes.append(
-                f"{name or 'the table'} uses 8w: its width {width} is no multiple of {MIN_GROUP_SIZE}"
+                f"{name or 'the table'} uses {used.name}: "
+                f"its width {width} is no multiple of {MIN_GROUP_SIZE}"
             )
         transform = get_quant_embedding_transform(
-            f"4,{MIN_GROUP_SIZE}" if narrow else "8,0", quantize_with_hqq=narrow
+            f"{used.bits},{MIN_GROUP_SIZE * used.grouped}",
+            quantize_with_hqq=used.grouped,
         )
         parts = [
             transform(nn.Sequential(nn.Embedding.from_pretrained(rows)))[0]

@@ -3,26 +3,67 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The quantization presets, and the finer settings that override them."""
+"""The table of quantization schemes, the presets, and the settings that override them."""
 
 from dataclasses import dataclass
 
-from ..common.errors import MoshiError
+from ..common.errors import MoshiError, keyword, one_of
 
-LINEAR_SCHEMES = ("8da4w", "8da8w", "none")
-EMBEDDING_SCHEMES = ("8w", "4w", "none")
-CACHE_TYPES = ("int8", "fp32")
 MIN_GROUP_SIZE = 32  # XNNPACK's 4-bit groups are multiples of this
 
 
 @dataclass(frozen=True)
+class Scheme:
+    name: str  # export_llama's, where it has one
+    bits: int
+    suits: tuple[str, ...] = ()  # of linear, embedding and cache
+    # With this, a row has groups with searched scales. It is for a width they do not fit.
+    fallback: str | None = None
+
+    @property
+    def quantized(self) -> bool:
+        return self.bits < 16
+
+    @property
+    def grouped(self) -> bool:
+        return self.fallback is not None
+
+
+SCHEMES = {
+    scheme.name: scheme
+    for scheme in (
+        Scheme("8da4w", 4, ("linear",), fallback="8da8w"),
+        Scheme("8da8w", 8, ("linear",)),
+        Scheme("8w", 8, ("embedding",)),
+        Scheme("4w", 4, ("embedding",), fallback="8w"),
+        Scheme("none", 32, ("linear", "embedding")),
+        Scheme("int8", 8, ("cache",)),
+        Scheme("fp32", 32, ("cache",)),
+        # An accelerator's caches, which cannot be chosen.
+        Scheme("fp16", 16),
+        Scheme("int16", 16),
+    )
+}
+
+
+def schemes_for(use: str) -> tuple[str, ...]:
+    return tuple(name for name, scheme in SCHEMES.items() if use in scheme.suits)
+
+
+@dataclass(frozen=True)
 class Quantization:
+    """The manifest holds these fields."""
+
     preset: str
     qlinear: str  # the language model's linear layers
-    qlinear_group_size: int  # for 8da4w; 0 is one scale a row
+    qlinear_group_size: int  # for a grouped scheme; 0 is one scale a row
     qembedding: str
     qlinear_codec: str  # Mimi's decoder; its encoder is always float
     kv_cache: str  # the temporal transformer's; the small caches are always float
+
+    def linear_scheme(self, component: str) -> str:
+        codec = {"encoder": "none", "decoder": self.qlinear_codec}
+        return codec.get(component, self.qlinear)
 
 
 PRESETS = {
@@ -40,29 +81,28 @@ def choose_quantization(
     qlinear_codec: str | None = None,
     kv_cache: str | None = None,
 ) -> Quantization:
-    base = PRESETS[_pick("--quantize", preset, tuple(PRESETS))]
+    base = PRESETS[one_of("quantize", preset, tuple(PRESETS))]
+
+    def pick(name: str, value: str | None, use: str) -> str:
+        return one_of(name, value or getattr(base, name), schemes_for(use))
+
     group_size = (
         base.qlinear_group_size if qlinear_group_size is None else qlinear_group_size
     )
     chosen = Quantization(
         preset,
-        _pick("--qlinear", qlinear or base.qlinear, LINEAR_SCHEMES),
+        pick("qlinear", qlinear, "linear"),
         group_size,
-        _pick("--qembedding", qembedding or base.qembedding, EMBEDDING_SCHEMES),
-        _pick("--qlinear-codec", qlinear_codec or base.qlinear_codec, LINEAR_SCHEMES),
-        _pick("--kv-cache", kv_cache or base.kv_cache, CACHE_TYPES),
+        pick("qembedding", qembedding, "embedding"),
+        pick("qlinear_codec", qlinear_codec, "linear"),
+        pick("kv_cache", kv_cache, "cache"),
     )
+    option = keyword("qlinear_group_size")
     if group_size < 0 or group_size % MIN_GROUP_SIZE:
         raise MoshiError(
-            f"--qlinear-group-size must be 0 or a multiple of {MIN_GROUP_SIZE}, "
-            f"not {group_size}"
+            f"{option} must be 0 or a multiple of {MIN_GROUP_SIZE}, not {group_size}"
         )
-    if qlinear_group_size and "8da4w" not in (chosen.qlinear, chosen.qlinear_codec):
-        raise MoshiError("--qlinear-group-size applies only to 8da4w layers")
+    grouped = [name for name in schemes_for("linear") if SCHEMES[name].grouped]
+    if qlinear_group_size and not {chosen.qlinear, chosen.qlinear_codec} & {*grouped}:
+        raise MoshiError(f"{option} applies only to {' and '.join(grouped)} layers")
     return chosen
-
-
-def _pick(flag: str, value: str, allowed: tuple[str, ...]) -> str:
-    if value not in allowed:
-        raise MoshiError(f"{flag} must be one of {', '.join(allowed)}, not {value}")
-    return value

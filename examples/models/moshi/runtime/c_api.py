@@ -19,10 +19,10 @@ from ctypes import (
 from functools import cache
 from typing import Any
 
-from ..common.errors import MoshiError
+from ..common.errors import Cancelled, MoshiError
 from .native import library_path
 
-OK = 0
+OK, CANCELLED = 0, -6
 VOICE_FILES, VOICE_AUDIO = 1, 2
 STAGES = ("encode", "temporal", "depth", "decode", "total")
 
@@ -95,12 +95,15 @@ Tokenizer = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, POINTER(c_int32), c_in
 # The functions that return a status, with their arguments.
 _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_open": [c_char_p, POINTER(Options), POINTER(c_void_p)],
+    "moshi_model_open": [c_char_p, c_int32, POINTER(c_void_p)],
+    "moshi_model_session": [c_void_p, POINTER(Options), POINTER(c_void_p)],
     "moshi_get_info": [c_void_p, POINTER(Info)],
     "moshi_get_stats": [c_void_p, POINTER(Stats)],
     "moshi_push": [c_void_p, c_void_p, c_size_t],
     "moshi_finish": [c_void_p],
     "moshi_pull": [c_void_p, c_void_p, c_size_t, POINTER(Output)],
     "moshi_reset": [c_void_p],
+    "moshi_reset_seed": [c_void_p, ctypes.c_uint64],
     "moshi_push_text": [c_void_p, c_char_p],
     "moshi_push_word": [c_void_p, c_char_p, c_void_p, c_size_t],
     "moshi_push_break": [c_void_p, c_float],
@@ -115,24 +118,28 @@ _FUNCTIONS: dict[str, list[Any]] = {
 }
 
 
+def error(status: int, message: str) -> MoshiError:
+    return (Cancelled if status == CANCELLED else MoshiError)(message)
+
+
 @cache
 def library() -> ctypes.CDLL:
     """The loaded library. Its functions raise MoshiError for an error status."""
     path = library_path()
     try:
         native = ctypes.CDLL(str(path))
-    except OSError as error:
+    except OSError as cause:
         raise MoshiError(
-            f"{error}; delete {path.parent} to build the runner again"
-        ) from error
+            f"{cause}; delete {path.parent} to build the runner again"
+        ) from cause
     native.moshi_default_options.restype = Options
     native.moshi_last_error.restype = c_char_p
-    native.moshi_close.argtypes = [c_void_p]
-    native.moshi_close.restype = None
+    for function in (native.moshi_close, native.moshi_model_close, native.moshi_cancel):
+        function.argtypes, function.restype = [c_void_p], None
 
     def check(status: Any, *_: Any) -> Any:
         if status < 0:
-            raise MoshiError(native.moshi_last_error().decode(errors="replace"))
+            raise error(status, native.moshi_last_error().decode(errors="replace"))
         return status
 
     for name, arguments in _FUNCTIONS.items():

@@ -6,8 +6,9 @@
 """A session in real time: runner/include/moshi_live.h, for Python."""
 
 import ctypes
-import weakref
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,10 +17,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..common.errors import MoshiError
 from ..common.results import Samples
-from . import c_api
-from .session import Session, _samples, _utf8
+from . import arguments, c_api
+from .handle import Handle
+from .session import Session
 
 _KINDS = {1: "text", 2: "word", 3: "end_of_turn", 4: "end"}
 
@@ -52,8 +53,8 @@ class LiveStats:
 class Live:
     """Runs `session` on a worker thread, which has it until `stop`.
 
-    `write`, `read` and `events` may each be used by one thread at a time, and the
-    rest by any. docs/live.md gives the options, and the policy for a slow machine.
+    Any thread may call any method. docs/live.md gives the options, and the policy for
+    a slow machine.
     """
 
     def __init__(
@@ -75,11 +76,19 @@ class Live:
             options.end_of_turn_threshold = end_of_turn_threshold
         options.discard_audio = discard_audio
 
-        self._handle = c_void_p()
-        native.moshi_live_start(session._open(), options, self._handle)
-        self._stop = session._recall = partial(_give_back, self._handle, session)
+        # The runner's queues have one end for each of these.
+        self._writing, self._reading, self._polling = (
+            threading.RLock() for _ in range(3)
+        )
+        self._session, recalls = session, session._recalls
+        mine: list[Callable[[], None]] = []
         # Freed only with this object, so that a late audio callback is harmless.
-        weakref.finalize(self, _free, self._handle, session)
+        self._handle = Handle(self, "live session", partial(_free, recalls, mine))
+        self._stop = partial(_stop, self._handle, recalls, mine)
+        with session._call() as borrowed, self._handle.kept() as pointer:
+            native.moshi_live_start(borrowed, options, pointer)
+            mine.append(self._stop)
+            recalls.append(self._stop)
 
     def __enter__(self) -> "Live":
         return self
@@ -89,36 +98,41 @@ class Live:
 
     def write(self, audio: ArrayLike) -> int:
         """Queues input without waiting, and returns how many samples it took."""
-        pcm = _samples(audio)
-        return self._native.moshi_live_write(self._handle, pcm.ctypes.data, len(pcm))
+        pcm = arguments.samples(audio)
+        with self._writing, self._handle.kept(or_null=True) as pointer:
+            return self._native.moshi_live_write(pointer, pcm.ctypes.data, len(pcm))
 
     def read(self, count: int) -> Samples:
         """At most `count` samples, without waiting. Play silence for the rest."""
         pcm = np.empty(count, np.float32)
-        return pcm[: self._native.moshi_live_read(self._handle, pcm.ctypes.data, count)]
+        with self._reading, self._handle.kept(or_null=True) as pointer:
+            return pcm[: self._native.moshi_live_read(pointer, pcm.ctypes.data, count)]
 
     def push_text(self, text: str) -> None:
-        self._native.moshi_live_push_text(self._handle, _utf8(text))
+        self._send("push_text", arguments.utf8(text))
 
     def next_speaker(self) -> None:
-        self._native.moshi_live_next_speaker(self._handle)
+        self._send("next_speaker")
 
     def finish(self) -> None:
         """Ends the input. Go on reading until the event "end"."""
-        self._native.moshi_live_finish(self._handle)
+        self._send("finish")
 
     def events(self) -> Iterator[LiveEvent]:
         """Those that are waiting. Raises MoshiError if the worker has failed."""
         raw = _Event()
-        while self._native.moshi_live_poll(self._handle, raw):
-            text = raw.text.decode(errors="replace")
+        while True:
+            with self._polling, self._handle.kept(or_null=True) as pointer:
+                if not self._native.moshi_live_poll(pointer, raw):
+                    return
+                text = raw.text.decode(errors="replace")
             if raw.status < 0:
-                raise MoshiError(text)
+                raise c_api.error(raw.status, text)
             yield LiveEvent(_KINDS[raw.type], text, raw.start, raw.end)
 
     def stats(self) -> LiveStats:
         raw = _Stats()
-        self._native.moshi_live_get_stats(self._handle, raw)
+        self._send("get_stats", raw)
         values = {name: getattr(raw, name) for name, *_ in raw._fields_}
         return LiveStats(**values | {"tail_capped": bool(raw.tail_capped)})
 
@@ -126,19 +140,27 @@ class Live:
         """Waits for the frame in progress, and gives the session back."""
         self._stop()
 
-
-def _give_back(handle: c_void_p, session: Session) -> None:
-    _library().moshi_live_stop(handle)
-    # Another Live may have the session by now.
-    if isinstance(session._recall, partial) and session._recall.args[0] is handle:
-        session._recall = None
+    def _send(self, function: str, *values: Any) -> None:
+        with self._handle.kept() as pointer:
+            getattr(self._native, f"moshi_live_{function}")(pointer, *values)
 
 
-def _free(handle: c_void_p, session: Session) -> None:
-    _give_back(handle, session)
-    # At exit, a callback can outlast this. The library takes a null handle.
-    freed, handle.value = handle.value, None
-    _library().moshi_live_close(freed)
+def _stop(handle: Handle, recalls: list[Any], mine: list[Any]) -> None:
+    with handle.kept(or_null=True) as pointer:
+        _library().moshi_live_stop(pointer)
+    if handle.closed:
+        handle.close()  # waits for the thread that is freeing it
+    _give_back(recalls, mine)
+
+
+def _free(recalls: list[Any], mine: list[Any], pointer: c_void_p) -> None:
+    _library().moshi_live_close(pointer)
+    _give_back(recalls, mine)
+
+
+def _give_back(recalls: list[Any], mine: list[Any]) -> None:
+    with suppress(ValueError, IndexError):  # it has been done, or it never started
+        recalls.remove(mine[0])
 
 
 class _Options(ctypes.Structure):
@@ -195,9 +217,9 @@ def _library() -> ctypes.CDLL:
         "stop": [None, c_void_p],
         "close": [None, c_void_p],
     }
-    for name, (result, *arguments) in signatures.items():
+    for name, (result, *types) in signatures.items():
         function = getattr(native, f"moshi_live_{name}")
-        function.restype, function.argtypes = result, arguments
+        function.restype, function.argtypes = result, types
         if result is status:
             function.errcheck = native.moshi_open.errcheck
     return native

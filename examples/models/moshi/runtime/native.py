@@ -9,6 +9,7 @@ import errno
 import hashlib
 import importlib.metadata
 import importlib.util
+import logging
 import os
 import shutil
 import signal
@@ -28,6 +29,7 @@ SOURCE = Path(__file__).parent.parent / "runner"
 _LIBRARY = "libmoshi.dylib" if sys.platform == "darwin" else "libmoshi.so"
 _PROGRAM = "moshi_runner"
 _WORK = "moshi-partial-build-"
+_log = logging.getLogger(__name__)
 
 
 def library_path() -> Path:
@@ -113,7 +115,7 @@ def _build_once(folder: Path) -> None:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        print("Waiting for another build of the runner ...", file=sys.stderr)
+        _log.warning("Waiting for another build of the runner ...")
         lock.acquire()
     try:
         if not _is_whole(folder):
@@ -126,7 +128,7 @@ def _build_once(folder: Path) -> None:
 
 
 def _build(folder: Path) -> None:
-    print("Building the C++ runner, once ...", file=sys.stderr, flush=True)
+    _log.warning("Building the C++ runner, once ...")
     with tempfile.TemporaryDirectory(prefix=_WORK, dir=folder.parent) as work:
         build_project(SOURCE, Path(work), _backend_options())
         staged = Path(work) / "staged"

@@ -75,11 +75,9 @@ double cache_bytes(const Json& manifest) {
   return sum;
 }
 
-/// A name that cannot lead out of the bundle's folder.
 const std::string& file_name(const Json& name) {
   const std::string& text = name.string;
-  if (text.empty() || text == "." || text == ".." ||
-      text.find_first_of(std::string("/\0", 2)) != text.npos) {
+  if (!is_file_name(text)) {
     damaged("\"" + text + "\" is not a file name");
   }
   return text;

@@ -17,11 +17,15 @@
 namespace moshi {
 namespace {
 
+// common/limits.py holds export to the same.
 constexpr int kMaxSize = 1 << 20;
 constexpr int kMaxCodebooks = 64;
 constexpr double kMaxBytes = 1e12;
 constexpr int kMaxDelay = 1024; // frames
 constexpr double kMaxSeconds = 60;
+constexpr int kMaxLookahead = 16;
+constexpr int kMaxTwoStreamText = 45999;
+constexpr int kMaxSpeakers = 64;
 // In the order of TaskKind.
 constexpr const char* kTasks[] =
     {"dialogue", "translation", "transcription", "synthesis", "codec"};
@@ -95,13 +99,9 @@ class Reader {
     return result;
   }
 
-  /// A name that cannot lead out of the bundle's folder.
   std::string file(const Json& object, const char* key) {
     const std::string& name = object[key].string;
-    check(
-        !name.empty() && name[0] != '.' &&
-            name.find_first_of("/\\\0", 0, 3) == name.npos,
-        key);
+    check(is_file_name(name), key);
     return name;
   }
 
@@ -175,13 +175,13 @@ void read_language_model(Reader& read, const Json& json, Manifest& m) {
 void read_synthesis(Reader& read, const Json& json, Manifest& m) {
   m.delay_frames =
       read.integer(json["synthesis"], "delay_frames", 0, kMaxDelay);
-  m.lookahead = read.integer(json["synthesis"], "lookahead", 0, 16);
+  m.lookahead = read.integer(json["synthesis"], "lookahead", 0, kMaxLookahead);
   // Two streams travel as one 32-bit token.
-  read.check(m.lookahead == 0 || m.text_card < 46000, "text_card");
+  read.check(m.lookahead == 0 || m.text_card <= kMaxTwoStreamText, "text_card");
   if (const Json& voice = json["voice"]; !voice.keys.empty()) {
     m.voice = {
         read.integer(voice, "dim"),
-        read.integer(voice, "speakers", 1, 64),
+        read.integer(voice, "speakers", 1, kMaxSpeakers),
         read.integer(voice, "slots"),
         read.integer(voice, "rows", 1, 1024),
         read.integer(voice, "layers", 1, 1024),
@@ -217,6 +217,14 @@ void read_task(Reader& read, const Json& json, Manifest& m) {
 }
 
 } // namespace
+
+bool is_file_name(const std::string& name) {
+  const auto unfit = [](unsigned char c) {
+    return c < ' ' || c == 0x7F || c == '/' || c == '\\';
+  };
+  return !name.empty() && name[0] != '.' &&
+      std::none_of(name.begin(), name.end(), unfit);
+}
 
 Result<Manifest> read_manifest(const std::string& folder) {
   Manifest m{};

@@ -119,6 +119,9 @@ struct Manifest {
   }
 };
 
+/// Whether a manifest may give this name: it cannot lead out of the folder.
+bool is_file_name(const std::string& name);
+
 Result<Manifest> read_manifest(const std::string& folder);
 
 } // namespace moshi

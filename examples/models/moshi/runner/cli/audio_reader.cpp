@@ -9,17 +9,16 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cmath>
 #include <cstring>
 
 #include "cli/failure.h"
+#include "common/loudness.h"
 
 namespace moshi::cli {
 namespace {
 
 constexpr uint32_t kPcm = 1, kFloat = 3, kExtensible = 0xFFFE;
 constexpr size_t kBlockBytes = 1 << 16; // no less than one sample of any file
-constexpr double kLoudest = 32; // the encoder's limit too
 
 bool is(const uint8_t* bytes, const char* tag) {
   return std::memcmp(bytes, tag, 4) == 0;
@@ -34,12 +33,6 @@ bool starts_wav(const uint8_t* bytes) {
 /// What programs that write to a pipe give as the length: about 2 or 4 GB.
 bool stands_for_unknown(uint64_t size) {
   return (size >= 0x7FFF0000 && size <= 0x80000100) || size >= 0xFFFF0000;
-}
-
-/// For each channel, so that a NaN in one does not silence the others.
-float tame(double sample) {
-  return static_cast<float>(
-      std::isfinite(sample) ? std::clamp(sample, -kLoudest, kLoudest) : 0);
 }
 
 } // namespace
@@ -180,6 +173,7 @@ void AudioReader::read_format(uint32_t size) {
   }
 }
 
+/// Tames each channel, so that a NaN in one does not silence the others.
 float AudioReader::decode(const uint8_t* bytes) const {
   const uint64_t bits = number(bytes, sample_bytes_);
   if (is_float_ && sample_bytes_ == 8) {

@@ -13,9 +13,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
-#include <memory>
+#include <filesystem>
 
 #include "cli/failure.h"
 
@@ -31,9 +30,16 @@ void append(std::string& bytes, uint64_t value, int count) {
 } // namespace
 
 std::string resolved(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> real(
-      realpath(path.c_str(), nullptr), std::free);
-  return real ? real.get() : path;
+  namespace fs = std::filesystem;
+  constexpr int kMostLinks = 40;
+  std::error_code error;
+  fs::path target = fs::absolute(path, error);
+  // A link to a file that does not exist yet is followed too.
+  for (int i = 0; i < kMostLinks && fs::is_symlink(target, error); ++i) {
+    target = target.parent_path() / fs::read_symlink(target, error);
+  }
+  target = fs::weakly_canonical(target, error);
+  return error ? path : target.string();
 }
 
 OutputFile::OutputFile(const std::string& path) : path_(path) {
@@ -43,16 +49,19 @@ OutputFile::OutputFile(const std::string& path) : path_(path) {
   struct stat status;
   const bool descriptor = path.rfind("/dev/std", 0) == 0 ||
       path.rfind("/dev/fd/", 0) == 0 || path.rfind("/proc/", 0) == 0;
-  if (!descriptor &&
-      (stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode))) {
-    path_ = resolved(path); // a link is written through
-    temporary_ = path_ + ".partial-" + std::to_string(getpid());
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (!descriptor && (!exists || S_ISREG(status.st_mode))) {
+    target_ = resolved(path); // a link is written through
+    temporary_ = target_ + ".partial-" + std::to_string(getpid());
   }
   file_ = std::fopen(
       temporary_.empty() ? path.c_str() : temporary_.c_str(),
       descriptor ? "ab" : "wb");
   if (file_ == nullptr) {
     fail();
+  }
+  if (exists && !temporary_.empty()) {
+    fchmod(fileno(file_), status.st_mode & 07777); // a private file stays so
   }
 }
 
@@ -86,7 +95,7 @@ bool OutputFile::rewind() {
 void OutputFile::commit() {
   if (!temporary_.empty() &&
       (fsync(fileno(file_)) != 0 ||
-       std::rename(temporary_.c_str(), path_.c_str()) != 0)) {
+       std::rename(temporary_.c_str(), target_.c_str()) != 0)) {
     fail();
   }
   temporary_.clear();

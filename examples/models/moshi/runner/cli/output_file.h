@@ -16,7 +16,7 @@
 
 namespace moshi::cli {
 
-/// With links followed, or as it is if there is no such file.
+/// Absolute, with links followed. The file need not exist.
 std::string resolved(const std::string& path);
 
 /// A file that appears whole, on commit, or not at all. Stdout ("-"), pipes and
@@ -39,6 +39,7 @@ class OutputFile {
   [[noreturn]] void fail() const;
 
   std::string path_;
+  std::string target_;
   std::string temporary_; // empty when writing in place
   FILE* file_ = stdout;
 };

@@ -13,6 +13,15 @@
 
 namespace moshi {
 
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+inline void
+replace_all(std::string& text, std::string_view from, std::string_view to) {
+  for (size_t at = 0; (at = text.find(from, at)) != text.npos;) {
+    text.replace(at, from.size(), to);
+  }
+}
+
 template <typename... Arguments>
 std::string formatted(const char* format, Arguments... arguments) {
   std::string text(std::snprintf(nullptr, 0, format, arguments...), '\0');

@@ -8,17 +8,10 @@
 #include "core/codec.h"
 
 #include <algorithm>
-#include <cmath>
+
+#include "common/loudness.h"
 
 namespace moshi {
-namespace {
-
-/// One NaN or overflow would stay in the encoder's state for good.
-float tame(float sample) {
-  return std::isfinite(sample) ? std::clamp(sample, -32.0f, 32.0f) : 0.0f;
-}
-
-} // namespace
 
 Error Codec::bind(const Programs& programs) {
   if (manifest_.input_codebooks > 0) {

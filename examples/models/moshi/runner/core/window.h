@@ -18,7 +18,7 @@ namespace moshi {
 
 /// Counts for a program with static attention: gives it the angles and masks
 /// of each step, and files the step's keys and values in their rings.
-/// backends/window.py is the same in Python.
+/// programs/window.py is the same in Python.
 class Window {
  public:
   /// `program` must have a window, and outlive this object.

@@ -13,7 +13,7 @@
 
 namespace moshi {
 
-// config.py refuses models past these.
+// common/limits.py holds export to these.
 constexpr int kMaxHeadDim = 256;
 constexpr int kMaxTokens = 8;
 

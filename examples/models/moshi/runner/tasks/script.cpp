@@ -10,6 +10,7 @@
 #include <cmath>
 #include <utility>
 
+#include "common/text.h"
 #include "core/transcript.h"
 
 namespace moshi {
@@ -97,15 +98,6 @@ class BreakTag {
 
   std::string_view rest_;
 };
-
-void replace_all(
-    std::string& text,
-    std::string_view from,
-    std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != text.npos;) {
-    text.replace(at, from.size(), to);
-  }
-}
 
 } // namespace
 
@@ -195,7 +187,7 @@ Error Script::parse(bool whole) {
 
 Error Script::add_plain_word(std::string word) {
   replace_all(word, "\xE2\x80\x99", "'");
-  replace_all(word, "\xEF\xBB\xBF", ""); // a byte order mark
+  replace_all(word, kByteOrderMark, "");
   replace_all(word, "(", "");
   replace_all(word, ")", "");
   if (word.empty()) {

@@ -14,6 +14,7 @@
 
 #include "bundle/voice_file.h"
 #include "common/stopwatch.h"
+#include "common/text.h"
 #include "core/transcript.h"
 
 namespace moshi {
@@ -22,7 +23,9 @@ namespace {
 constexpr double kMinVoiceSeconds = 0.25, kMaxVoiceSeconds = 60;
 
 /// The form in which PersonaPlex was given its roles.
-std::string tagged(std::string_view text) {
+std::string tagged(std::string given) {
+  replace_all(given, kByteOrderMark, "");
+  std::string_view text = given;
   constexpr std::string_view kTag = "<system>", kSpaces = " \t\r\n";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
   const std::string role =

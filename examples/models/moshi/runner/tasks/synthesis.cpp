@@ -105,13 +105,16 @@ int32_t Synthesis::next_text(int32_t chosen, moshi_output& output) {
     allowed_pads_ -= allowed_pads_ > 0;
     forced_pads_ -= forced_pads_ > 0;
   }
+  const int32_t boundary = manifest_.word_boundary;
+  int32_t first = new_word ? boundary : next_word_token();
   if (manifest_.lookahead == 0) {
-    return new_word ? manifest_.word_boundary : next_word_token();
+    return first;
   }
   // The boundary goes on the second stream, so that the word starts at once.
-  const int32_t second =
-      new_word ? manifest_.word_boundary : script_.take_ahead();
-  return (second + 1) * (manifest_.text_card + 1) + next_word_token();
+  // An unknown piece has the same id, and Kyutai's code treats it alike.
+  const int32_t second = first == boundary ? boundary : script_.take_ahead();
+  first = first == boundary ? next_word_token() : first;
+  return (second + 1) * (manifest_.text_card + 1) + first;
 }
 
 int32_t Synthesis::next_word_token() {

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .errors import MoshiError
-from .files import explained
+from ..common.errors import MoshiError
+from ..common.files import is_file_name
+from ..common.json_files import read_json, shown
+from ..common.limits import MAX_CODEBOOKS, MAX_HEAD_DIM, MAX_SIZE
 
 REQUIRED: Any = object()
-MAX_FILE_BYTES = 16 << 20  # the runner's limit too
-MAX_LIST = 65  # a delay for the text, and for each of 64 codebooks
+MAX_LIST = MAX_CODEBOOKS + 1  # a delay for the text, and for each codebook
 
 
 class Fields:
@@ -36,7 +37,7 @@ class Fields:
         return list(self._values)
 
     def fail(self, key: str, problem: str) -> NoReturn:
-        name = key if key.isprintable() else _shown(key)
+        name = key if key.isprintable() else shown(key)
         raise MoshiError(f"{self._file}: {self._prefix}{name} {problem}")
 
     def take(self, key: str, default: Any = REQUIRED) -> Any:
@@ -50,7 +51,7 @@ class Fields:
             self.take(key, None)
 
     def integer(
-        self, key: str, default: Any = REQUIRED, low: int = 1, high: int = 1 << 20
+        self, key: str, default: Any = REQUIRED, low: int = 1, high: int = MAX_SIZE
     ) -> int:
         value = self.take(key, default)
         if type(value) is not int or not low <= value <= high:
@@ -90,9 +91,7 @@ class Fields:
         if value not in allowed:
             options = " or ".join(json.dumps(option) for option in allowed)
             start = "=" if given else "is missing, and its default of"
-            self.fail(
-                key, f"{start} {_shown(value)} is not implemented, only {options}"
-            )
+            self.fail(key, f"{start} {shown(value)} is not implemented, only {options}")
         return value
 
     def file_name(self, key: str) -> str | None:
@@ -115,51 +114,15 @@ class Fields:
         return default if value is None and default is not REQUIRED else value
 
     def _refuse(self, key: str, value: Any, wanted: str) -> NoReturn:
-        self.fail(key, f"must be {wanted}, not {_shown(value)}")
+        self.fail(key, f"must be {wanted}, not {shown(value)}")
 
 
-def _shown(value: Any) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= 80 else f"{text[:80]}..."
-
-
-def is_file_name(value: Any) -> bool:
-    """Whether it names a file in the same folder, on any system."""
-    return (
-        isinstance(value, str)
-        and value not in ("", ".", "..")
-        and value.isprintable()
-        and not {"/", "\\"} & set(value)
-    )
-
-
-def read_small_file(path: Path) -> bytes:
-    with explained(f"read {path}"), path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise MoshiError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB")
-    return data
-
-
-def read_json(path: Path) -> Any:
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in values and values[key] != value:
-                raise MoshiError(f"{path} gives {_shown(key)} two different values")
-            values[key] = value
-        return values
-
-    try:
-        # From bytes, so that json finds the encoding and skips a BOM.
-        return json.loads(read_small_file(path), object_pairs_hook=once_each)
-    except UnicodeError as error:
-        raise MoshiError(
-            f"{path} is not valid JSON: it is neither UTF-8 nor UTF-16; save it as UTF-8"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        curly = isinstance(error, json.JSONDecodeError) and error.doc.startswith(
-            tuple("“”„‘’«"), error.pos
+def read_heads(fields: Fields, key: str, dim: int, default: Any = REQUIRED) -> int:
+    heads = fields.integer(key, default)
+    if dim % (2 * heads) or dim // heads > MAX_HEAD_DIM:
+        fields.fail(
+            key,
+            f"= {heads} must split width {dim} into heads of an even size, "
+            f"{MAX_HEAD_DIM} at most",
         )
-        cure = "; replace the curly quotes with straight ones" * curly
-        raise MoshiError(f"{path} is not valid JSON: {error}{cure}") from error
+    return heads

@@ -1,0 +1,70 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""A record for each back end. A new one is a row here, and a file of its name.
+
+That file has `prepare(program, quantization, target, calls)`, which transforms and
+quantizes in place, and `lower(program, target)`. With an SDK it has `check(target)`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from types import ModuleType
+
+from ..common.limits import MAX_CONTEXT
+from .qnn_sdk import sdk_environment
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    attentions: tuple[str, ...]  # what it can do with the caches, its default first
+    weights: str = ""  # an accelerator's name for quantized weights of {bits} bits
+    calibrated: bool = False  # quantized activations need their ranges beforehand
+    max_context: int = MAX_CONTEXT
+    choices: Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # default first
+    needs: Mapping[str, str] = field(default_factory=dict)  # each with an example
+    sdk: Callable[[], dict[str, str]] | None = None  # gives a worker's environment
+
+    def takes(self, option: str) -> bool:
+        if option == "accelerate":
+            return self is not CPU_BACKEND
+        return option in self.choices or option in self.needs
+
+    def transforms(self) -> ModuleType:
+        """On demand: its libraries are slow to import, and not on every machine."""
+        return import_module(f".{self.name}", __package__)
+
+
+CPU_BACKEND = Backend("xnnpack", ("kernel", "inputs", "state"))
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        CPU_BACKEND,
+        Backend(
+            "coreml",
+            ("state", "inputs"),
+            weights="{bits}w",
+            max_context=2**15 - 1,  # it indexes its state with 16 bits
+            choices={"compute_units": ("all", "cpu_and_ne", "cpu_and_gpu", "cpu_only")},
+        ),
+        Backend(
+            "qnn",
+            ("inputs",),
+            weights="16a{bits}w",
+            calibrated=True,
+            needs={"soc": "SM8650 for Snapdragon 8 Gen 3"},
+            sdk=sdk_environment,
+        ),
+    )
+}
+
+
+def backends_where(condition: Callable[[Backend], bool]) -> str:
+    """For a message."""
+    return " or ".join(name for name, record in BACKENDS.items() if condition(record))

@@ -1,0 +1,48 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The `verify` verb."""
+
+from typing import Any
+
+from ..common.errors import MoshiError
+from ..pipeline.verify import Thresholds, checks, verify
+from .console import reporter, say
+
+
+def main(json_path: str | None, **options: Any) -> None:
+    with reporter(json_path) as report:
+        result = verify(**options, progress=say)
+        report(format_report(result), result)
+    if not result["passed"]:
+        raise MoshiError(
+            f"the bundle differs from the reference at: {', '.join(result['faults'])}"
+        )
+
+
+def format_report(report: dict[str, Any]) -> str:
+    row = "{:<10}{:<13}{:<42}{:<22}{}".format
+    lines = [row("Stage", "Subject", "Measured", "Threshold", "Result")]
+    for *cells, passed in checks(report, Thresholds(**report["thresholds"])):
+        lines.append(row(*cells, "ok" if passed else "FAIL"))
+    lines += [
+        "",
+        f"{report['steps']} steps against Kyutai's code in {report['reference_dtype']}.",
+    ]
+    window, theirs = report["context"], report["reference_context"]
+    if window != theirs:
+        lines.append(
+            f"The bundle's window is {window} frames, and the checkpoint's is {theirs}."
+        )
+    if report["steps"] <= min(window, theirs):
+        lines.append(
+            f"The window of {window} frames never filled; a longer --input tests that."
+        )
+    if report["preset"] == "int4" and {"temporal", "depth"} & set(report["faults"]):
+        lines.append("Four bits may cost this model too much: try --quantize int8.")
+    lines.append(
+        "Passed." if report["passed"] else f"Failed at: {', '.join(report['faults'])}."
+    )
+    return "\n".join(lines)

@@ -1,0 +1,121 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""What one export is to do, checked as far as can be without reading the checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..backends.records import backends_where
+from ..backends.target import CPU, Target, choose_target
+from ..common.errors import MoshiError, keyword
+from ..programs.schemes import PRESETS, Quantization, choose_quantization
+
+_AUDIO, _TEXT, _VOICE = (
+    keyword(f"calibration_{kind}") for kind in ("audio", "text", "voice")
+)
+
+
+@dataclass(frozen=True)
+class Sample:
+    audio: Sequence[str | Path] = ()
+    text: str | None = None
+    voice: str | Path | None = None
+
+    def check(self, target: Target) -> None:
+        """What can be told before the checkpoint is read."""
+        needed = target.calibrates("temporal") or target.calibrates("depth_set")
+        if not needed and (self.audio or self.text or self.voice):
+            owners = backends_where(lambda record: record.calibrated)
+            raise MoshiError(
+                f"{_AUDIO}, {_TEXT} and {_VOICE} apply only to {keyword('backend')} "
+                f"{owners}, with a quantized transformer on it"
+            )
+        if needed and not (self.audio or self.text):
+            raise MoshiError(
+                f"{target.weights} needs {_AUDIO} (or {_TEXT} for TTS) like the input "
+                f"to come; {keyword('quantize', 'none')} needs neither"
+            )
+        if self.audio:
+            from ..common.audio import load_audio
+
+            for path in self.audio:
+                if path == "-" or not load_audio(path).any():
+                    raise MoshiError(f"{_AUDIO} {path} is no file of sound")
+        if self.voice and not Path(self.voice).is_file():
+            raise MoshiError(f"{_VOICE} {self.voice} is not a file")
+
+    def check_model(self, synthesis: bool, needs_voice: bool) -> None:
+        if synthesis and self.audio or not synthesis and self.text:
+            wanted, given = (_TEXT, _AUDIO) if synthesis else (_AUDIO, _TEXT)
+            raise MoshiError(f"this model takes {wanted}, not {given}")
+        if needs_voice and not self.voice:
+            raise MoshiError(f"this model needs {_VOICE}")
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str | Path
+    output_dir: str | Path
+    quantization: Quantization = PRESETS["int4"]
+    target: Target = CPU
+    sample: Sample = Sample()
+    revision: str | None = None
+    lora: str | Path | None = None
+    codec_only: bool = False
+    codebooks: int | None = None
+    context: int | None = None
+    guidance: bool = False
+    shards: int | None = None
+    jobs: int | None = None
+
+
+def make_job(options: Mapping[str, Any]) -> Job:
+    """`options` holds every argument of `export`, by name."""
+
+    def some(names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names.split()}
+
+    quantization = choose_quantization(
+        options["quantize"],
+        **some("qlinear qlinear_group_size qembedding qlinear_codec kv_cache"),
+    )
+    target = choose_target(
+        options["backend"],
+        quantization,
+        **some("accelerate attention compute_units soc"),
+    )
+    if target.attention_of("temporal") != "kernel":
+        if options["kv_cache"]:
+            raise MoshiError(
+                f"{keyword('kv_cache')} applies only to the CPU's attention kernel"
+            )
+        quantization = replace(quantization, kv_cache=target.cache_type("temporal"))
+    audio = options["calibration_audio"] or ()
+    job = Job(
+        quantization=quantization,
+        target=target,
+        sample=Sample(
+            (audio,) if isinstance(audio, (str, Path)) else tuple(audio),
+            options["calibration_text"],
+            options["calibration_voice"],
+        ),
+        **some("model output_dir revision lora codec_only codebooks"),
+        **some("context guidance shards jobs"),
+    )
+    most = target.record.max_context
+    if job.context is not None and not 1 <= job.context <= most:
+        raise MoshiError(
+            f"{keyword('context')} must be from 1 to {most} frames, not {job.context}"
+        )
+    for name, count in some("jobs shards").items():
+        if count is not None and count < 1:
+            raise MoshiError(f"{keyword(name)} must be 1 or more, not {count}")
+    if target.record.sdk:
+        target.record.sdk()
+    job.sample.check(target)
+    return job
