@@ -63,7 +63,14 @@ HIBIKI_1B = {
             ["very_bad", "bad", "neutral", "good", "very_good"], 31, 16
         )
     },
-    "fuser": {"sum": ["description"], "prepend": [], "cross": []},
+    "fuser": {
+        "cross_attention_pos_emb": False,
+        "cross_attention_pos_emb_scale": 1,
+        "sum": ["description"],
+        "prepend": [],
+        "cross": [],
+    },
+    "cross_attention": [],  # as the import script of April 2025 wrote it
     "lm_gen_config": {"temp": 0.8, "temp_text": 0.8, "top_k": 250, "top_k_text": 50},
 }
 HIBIKI_2B = {

@@ -22,6 +22,11 @@ from safetensors.torch import save_file
 
 from . import published
 
+_NAMES = {
+    "moshi_name": loaders.MOSHI_NAME,
+    "mimi_name": loaders.MIMI_NAME,
+    "tokenizer_name": loaders.TEXT_TOKENIZER_NAME,
+}
 _SMALL = {
     "dim": 64,
     "num_heads": 2,
@@ -69,6 +74,17 @@ SMALL_HIBIKI_2B = {
     "depformer_low_rank_embeddings": 8,
 }
 SMALL_HIBIKI_ZERO = {**published.HIBIKI_ZERO, **_SMALL, **_SHARED_SET, "num_heads": 4}
+# Values that Kyutai's code reads by their truth, and sizes at their least.
+SMALL_ODD = {
+    **SMALL_HIBIKI,
+    **dict.fromkeys(["causal", "depformer_multi_linear", "demux_second_stream"], 1),
+    **dict.fromkeys(["bias_proj", "lora", "cross_attention", "text_card_out"]),
+    **dict.fromkeys(["context", "num_layers", "depformer_num_layers", "dep_q"], 1),
+    "n_q": 3,
+    "delays": [0, 1, 0, 1],
+    "lora_name": "",
+    "fuser": {"sum": [], "cross": ""},
+}
 SMALL_PERSONAPLEX = {
     **SMALL_MOSHI,
     "model_type": "personaplex",
@@ -132,11 +148,16 @@ def write_checkpoint(folder, config, mimi_config=None, old_names=True, seed=0):
     (folder / "config.json").write_text(json.dumps(config))
     if mimi_config:
         (folder / config["mimi_config_name"]).write_text(json.dumps(mimi_config))
-    write_tokenizer(folder / loaders.TEXT_TOKENIZER_NAME, config["text_card"])
-    write_mimi(folder / loaders.MIMI_NAME, mimi_config, old_names, seed)
-    state = _fill(lm_template(config), torch.bfloat16, seed)
-    save_file(_respell(state) if old_names else state, folder / loaders.MOSHI_NAME)
+    names = {key: folder / config.get(key, name) for key, name in _NAMES.items()}
+    write_tokenizer(names["tokenizer_name"], config["text_card"])
+    write_mimi(names["mimi_name"], mimi_config, old_names, seed)
+    write_lm(names["moshi_name"], config, old_names, seed)
     return folder
+
+
+def write_lm(path, config, old_names=True, seed=0):
+    state = _fill(lm_template(config), torch.bfloat16, seed)
+    save_file(_respell(state) if old_names else state, path)
 
 
 def lm_template(config):
@@ -195,9 +216,10 @@ def transformers_mimi():
 
 
 def write_adapter(path, config, seed=1):
-    """A LoRA fine-tune of every linear layer, which also replaces one table."""
+    """What moshi-finetune saves with `ft_embed`: LoRA on every linear layer, and whatever
+    has "emb" in its name, which takes in the layers inside low-rank tables."""
     template = lm_template({**config, "lora": True, "lora_rank": 4})
-    kept = {k: v for k, v in template.items() if "lora_" in k or k == "emb.0.weight"}
+    kept = {k: v for k, v in template.items() if "lora_" in k or "emb" in k}
     state = _fill(kept, torch.bfloat16, seed)
     save_file({k: v / 8 if "lora_B" in k else v for k, v in state.items()}, path)
     return path
@@ -210,8 +232,8 @@ def write_voice(path, config, seed, frames=30):
     return path
 
 
-def write_tokenizer(path, size):
-    """Byte fallback, and Kyutai's special ids: unknown 0, start 1, end 2, pad 3."""
+def write_tokenizer(path, size, byte_fallback=True):
+    """With Kyutai's special ids: unknown 0, start 1, end 2, pad 3."""
     random = np.random.default_rng(0)
     letters = np.array(list("abcdefghijklmnopqrstuvwxyzé"[: 27 if size > 1000 else 8]))
     words = ("".join(random.choice(letters, 6)) for _ in range(4 * size))
@@ -222,7 +244,7 @@ def write_tokenizer(path, size):
         model_type="bpe",
         vocab_size=size,
         pad_id=3,
-        byte_fallback=True,
+        byte_fallback=byte_fallback,
         minloglevel=2,
     )
     path.write_bytes(model.getvalue())

@@ -108,6 +108,8 @@ ESCAPES = ("../x", "/x", "a/../../x", "..\\x", "..", ".", "", "x\0", 7)
 )
 def test_a_name_in_a_config_stays_in_its_folder(folder, key):
     for name in ESCAPES:
+        if (key, name) == ("lora_name", ""):  # which is no adapter, to Kyutai's loader
+            continue
         edit_json(folder / "config.json", key, name)
         with pytest.raises(MoshiError, match=f"{key} must be .* in the same folder"):
             open_checkpoint(folder)

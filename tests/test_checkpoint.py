@@ -177,7 +177,7 @@ def test_a_wrong_tensor_is_named(folder, file, key, value, message):
         ("config.json", "num_heads", 5),
         ("config.json", "delays", [0, 1]),
         ("config.json", "card", 128),
-        ("config.json", "fuser.sum", []),
+        ("config.json", "fuser.sum", ["speaker"]),
         ("config.json", "lm_gen_config.temp", -1),
         ("config.json", "conditioners.description.lut.possible_values", ["good"]),
         ("config.json", "moshi_name", "../model.safetensors"),

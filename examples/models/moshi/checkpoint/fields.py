@@ -3,7 +3,11 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Strict reading of a JSON object: every key is used, checked or refused."""
+"""Reads a config as Kyutai's code does, and refuses by name what we do not implement.
+
+A switch goes by its truth, so null, 0, "" and [] are all off. Any other setting takes
+its default if it is null or empty.
+"""
 
 import json
 from collections.abc import Sequence
@@ -44,7 +48,27 @@ class Fields:
         value = self._values.pop(key, default)
         if value is REQUIRED:
             self.fail(key, "is missing")
-        return value
+        return (
+            default
+            if value in (None, "", [], {}) and default is not REQUIRED
+            else value
+        )
+
+    def peek(self, key: str) -> Any:
+        return self._values.get(key)
+
+    def drop_empty(self, *keys: str) -> None:
+        """For values that count as absent when they are false."""
+        self.ignore(*(key for key in keys if not self.peek(key)))
+
+    def switch(self, key: str, default: bool = False) -> bool:
+        return bool(self._values.pop(key, default))
+
+    def require(self, key: str, wanted: bool, default: bool = False) -> None:
+        """A switch that is implemented in one position alone."""
+        if bool(self._values.get(key, default)) != wanted:
+            self._not_implemented(key, self._values.get(key, default), [wanted])
+        self.ignore(key)
 
     def ignore(self, *keys: str) -> None:
         for key in keys:
@@ -59,15 +83,13 @@ class Fields:
         return value
 
     def optional_integer(self, key: str) -> int | None:
-        if self._values.get(key) is None:
-            self.ignore(key)
-            return None
-        return self.integer(key)
+        self.drop_empty(key)
+        return self.integer(key) if key in self._values else None
 
     def integers(
         self, key: str, low: int, high: int, default: Any = REQUIRED
     ) -> tuple[int, ...]:
-        value = self._take_or_default(key, default)
+        value = self.take(key, default)
         if not isinstance(value, list) or not all(
             type(item) is int and low <= item <= high for item in value
         ):
@@ -86,22 +108,19 @@ class Fields:
 
     def choice(self, key: str, allowed: Sequence[Any], default: Any = REQUIRED) -> Any:
         """A setting of which only the `allowed` values are implemented."""
-        given = key in self._values
-        value = self.take(key, default)
-        if value not in allowed:
-            options = " or ".join(json.dumps(option) for option in allowed)
-            start = "=" if given else "is missing, and its default of"
-            self.fail(key, f"{start} {shown(value)} is not implemented, only {options}")
-        return value
+        value = self._values.get(key, default)
+        if value is not REQUIRED and value not in allowed:
+            self._not_implemented(key, value, allowed)
+        return self.take(key, default)
 
     def file_name(self, key: str) -> str | None:
-        value = self.take(key, None)
+        value = self._values.pop(key, None)
         if value is not None and not is_file_name(value):
             self._refuse(key, value, "the name of a file in the same folder")
         return value
 
     def section(self, key: str, default: Any = REQUIRED) -> "Fields":
-        value = self._take_or_default(key, default)
+        value = self.take(key, default) or {}
         return Fields(value, self._file, f"{self._prefix}{key}.")
 
     def done(self) -> None:
@@ -109,9 +128,12 @@ class Fields:
         for key in self._values:
             self.fail(key, "is not a setting that this exporter implements")
 
-    def _take_or_default(self, key: str, default: Any) -> Any:
-        value = self.take(key, default)
-        return default if value is None and default is not REQUIRED else value
+    def _not_implemented(
+        self, key: str, value: Any, allowed: Sequence[Any]
+    ) -> NoReturn:
+        options = " or ".join(json.dumps(option) for option in allowed)
+        start = "=" if key in self._values else "is missing, and its default of"
+        self.fail(key, f"{start} {shown(value)} is not implemented, only {options}")
 
     def _refuse(self, key: str, value: Any, wanted: str) -> NoReturn:
         self.fail(key, f"must be {wanted}, not {shown(value)}")
@@ -126,3 +148,10 @@ def read_heads(fields: Fields, key: str, dim: int, default: Any = REQUIRED) -> i
             f"{MAX_HEAD_DIM} at most",
         )
     return heads
+
+
+def read_plain_layers(fields: Fields, prefix: str = "") -> None:
+    """The settings of Kyutai's transformer that every model here leaves off."""
+    fields.require(f"{prefix}skip_self_attn", False)
+    # One is for training, and the other scales positions that are added, not rotated.
+    fields.ignore(f"{prefix}betas", f"{prefix}positional_scale")

@@ -12,8 +12,8 @@ terabytes of state.
 import math
 
 from ..common.errors import MoshiError
-from ..common.limits import MAX_SIZE
-from ..modules.config import LMConfig, MimiConfig, TransformerConfig
+from ..common.limits import MAX_DELAY, MAX_SIZE
+from ..modules.config import Config, LMConfig, MimiConfig, TransformerConfig
 from ..modules.seanet import decoder_layout, encoder_layout
 from .shapes import Shapes, lm_shapes, mimi_shapes
 
@@ -37,6 +37,11 @@ def check_codec(name: object, mimi: MimiConfig) -> None:
         for conv in encoder_layout(mimi) + decoder_layout(mimi)
     )
     _check(name, "values of state in the codec", state, MAX_CODEC_STATE)
+
+
+def check_speech_delay(name: object, config: Config, mimi: MimiConfig) -> None:
+    frames = int(config.delay_seconds * mimi.sample_rate / mimi.frame_size)
+    _check(name, "frames of audio_delay", frames, MAX_DELAY)
 
 
 def _weights(shapes: Shapes) -> int:

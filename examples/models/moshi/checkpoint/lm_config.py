@@ -9,6 +9,7 @@ An absent key has the default of Kyutai's `moshi` package.
 """
 
 import json
+from itertools import permutations
 from typing import Any
 
 from ..common import limits
@@ -21,7 +22,7 @@ from ..modules.config import (
     TransformerConfig,
     VoiceConfig,
 )
-from .fields import Fields, read_heads
+from .fields import Fields, read_heads, read_plain_layers
 
 _NORM_EPS = {"rms_norm_f32": 1e-8, "rms_norm": 1e-5}
 _TASKS = {
@@ -73,59 +74,68 @@ def with_preset(values: Any) -> Any:
 
 
 def parse_config(fields: Fields) -> Config:
-    model_type = fields.choice("model_type", list(_TASKS), "moshi")
-    fields.choice("quantize", [False], False)
-    fields.ignore("lora_rank")  # the adapter's own shapes give it
+    model_type = _parse_type(fields)
+    fields.require("quantize", False)
+    # Kyutai's code takes what it knows from these sections, and only for its own task.
+    if model_type != "stt":
+        fields.ignore("stt_config")
     stt, tts = fields.section("stt_config", {}), fields.section("tts_config", {})
-    delay = silence = 0.0
+    tts.require("multistream", False)
+    delay = stt.number("audio_delay_seconds", 0, high=limits.MAX_SECONDS)
+    silence = stt.number("audio_silence_prefix_seconds", 0, high=limits.MAX_SECONDS)
     lookahead = 0
-    if model_type == "stt":
-        delay = stt.number("audio_delay_seconds", 0, high=limits.MAX_SECONDS)
-        silence = stt.number("audio_silence_prefix_seconds", 0, high=limits.MAX_SECONDS)
     if model_type == "tts":
         delay = tts.number("audio_delay", high=limits.MAX_SECONDS)
-        lookahead = tts.integer(
-            "second_stream_ahead", 0, low=0, high=limits.MAX_LOOKAHEAD
-        )
-        tts.choice("multistream", [False], False)
-    stt.done()
-    tts.done()
+        tts.drop_empty("second_stream_ahead")
+        lookahead = tts.integer("second_stream_ahead", 0, 0, limits.MAX_LOOKAHEAD)
 
-    identity = fields.section("model_id", {})
+    identity = fields.take("model_id", None)
+    identity = identity if isinstance(identity, dict) else {}
+    fields.drop_empty("lora_name")
+    lora, lora_name = fields.switch("lora"), fields.file_name("lora_name")
+    fields.ignore("lora_rank")  # the adapter's own shapes give it
     config = Config(
         model_type=model_type,
         task=_TASKS[model_type],
-        lm=_parse_lm(fields, model_type),
-        sampling=_parse_sampling(fields.section("lm_gen_config", {}), model_type),
+        lm=_parse_lm(fields, model_type, lookahead, tts),
+        sampling=_parse_sampling(fields, model_type),
         moshi_name=fields.file_name("moshi_name") or "model.safetensors",
         mimi_name=fields.file_name("mimi_name")
         or "tokenizer-e351c8d8-checkpoint125.safetensors",
         tokenizer_name=fields.file_name("tokenizer_name")
         or "tokenizer_spm_32k_3.model",
         mimi_config_name=fields.file_name("mimi_config_name"),
-        lora=fields.choice("lora", [False, True], False),
-        lora_name=fields.file_name("lora_name"),
+        lora=lora,
+        lora_name=lora_name,
         lora_scaling=fields.number("lora_scaling", 2),
         delay_seconds=delay,
         silence_seconds=silence,
         lookahead=lookahead,
-        signature=f"{identity.take('sig', '')}@{identity.take('epoch', '')}",
+        signature=f"{identity.get('sig', '')}@{identity.get('epoch', '')}",
     )
     if not is_file_name(config.signature):
         fields.fail("model_id", "must be fit to be part of a file's name")
-    if config.lm.second_stream != (lookahead > 0):
-        fields.fail("demux_second_stream", "goes with tts_config.second_stream_ahead")
     fields.done()
     return config
 
 
-def _parse_lm(fields: Fields, model_type: str) -> LMConfig:
-    fields.choice("causal", [True], True)
+def _parse_type(fields: Fields) -> str:
+    """Kyutai's import script writes none, and their STT and TTS code needs none."""
+    tts = fields.peek("tts_config")
+    speaks = isinstance(tts, dict) and "audio_delay" in tts
+    implied = "stt" if fields.peek("dep_q") == 0 else "tts" if speaks else "moshi"
+    fields.drop_empty("model_type")
+    return fields.choice("model_type", list(_TASKS), implied)
+
+
+def _parse_lm(fields: Fields, model_type: str, lookahead: int, tts: Fields) -> LMConfig:
+    fields.require("causal", True, True)
     fields.choice("gating", ["silu"], "none")
     for key in ("norm_emb", "bias_proj"):
-        fields.choice(key, [False], False)
+        fields.require(key, False)
     fields.choice("layer_scale", [None], None)
     fields.ignore("gradient_checkpointing")
+    read_plain_layers(fields)
 
     n_q = fields.integer("n_q", 8, high=limits.MAX_CODEBOOKS)
     if model_type in ("moshi", "hibiki"):
@@ -140,22 +150,32 @@ def _parse_lm(fields: Fields, model_type: str) -> LMConfig:
 
     scale = fields.number("hidden_scale", 4, low=0.1, high=64)
     temporal = _parse_temporal(fields, scale)
+    idle_depth_dim = None
     if not dep_q:
+        if not fields.switch("depformer_multi_linear"):
+            idle_depth_dim = fields.integer("depformer_dim", 256, low=0)
         fields.ignore(*(key for key in fields.keys() if key.startswith("depformer_")))
-    text_card = fields.integer("text_card", 32000, low=4)
+    most = limits.MAX_TWO_STREAM_TEXT if lookahead else limits.MAX_SIZE
+    text_card = fields.integer("text_card", 32000, low=4, high=most)
     text_logits = fields.optional_integer("text_card_out") or text_card
     if not (4 if model_type == "tts" else text_card) <= text_logits <= text_card:
         fields.fail(
             "text_card_out", f"= {text_logits} does not suit this model's text_card"
         )
-    demux = [
-        fields.choice(key, [False, True], False)
-        for key in ("demux_second_stream", "demux_second_text_stream")
-    ]
-    conditioners, voice = _parse_conditioners(fields, model_type)
-    fields.choice("cross_attention", [voice is not None], False)
+    demuxed = fields.switch(
+        "demux_second_stream", fields.switch("demux_second_text_stream")
+    )
+    if lookahead and not demuxed:
+        fields.fail(
+            "demux_second_stream", "is needed by tts_config.second_stream_ahead"
+        )
+    conditioners, voice = _parse_conditioners(fields, model_type, tts)
+    fields.require("cross_attention", voice is not None)
     if voice and temporal.kv_repeat > 1:
         fields.fail("kv_repeat", "is not implemented with cross_attention")
+    heads = fields.integer("extra_heads_num_heads", 0, low=0, high=64)
+    if not heads:
+        fields.ignore("extra_heads_dim")
     return LMConfig(
         temporal=temporal,
         depth=_parse_depth(fields, temporal, scale, dep_q) if dep_q else None,
@@ -167,33 +187,43 @@ def _parse_lm(fields: Fields, model_type: str) -> LMConfig:
         # PersonaPlex also predicts the user's codes, which nothing reads.
         output_codebooks=n_q // 2 if model_type == "personaplex" else dep_q,
         delays=delays,
-        padding_ids=(
-            fields.integer("existing_text_padding_id", 3, low=0, high=text_card - 1),
-            fields.integer(
-                "existing_text_end_padding_id", 0, low=0, high=text_card - 1
-            ),
-        ),
+        padding_ids=_parse_padding(fields, model_type, text_card),
         low_rank=fields.optional_integer("depformer_low_rank_embeddings"),
         depth_norm=bool(fields.choice("depformer_norm", [None, "layer_norm"], None)),
-        second_stream=any(demux),
-        extra_heads=fields.integer("extra_heads_num_heads", 0, low=0, high=64),
+        demuxed=demuxed,
+        second_stream=lookahead > 0,
+        extra_heads=heads,
         extra_heads_dim=fields.integer("extra_heads_dim", 6),
         conditioners=conditioners,
         voice=voice,
+        idle_depth_dim=idle_depth_dim,
     )
+
+
+def _parse_padding(fields: Fields, model_type: str, text_card: int) -> tuple[int, int]:
+    """Kyutai's TTS feeds its own ids, whatever the config says."""
+
+    def read(key: str, default: int) -> int:
+        if model_type == "tts":
+            fields.ignore(key)
+        return fields.integer(key, default, low=0, high=text_card - 1)
+
+    return read("existing_text_padding_id", 3), read("existing_text_end_padding_id", 0)
 
 
 def _parse_temporal(fields: Fields, scale: float) -> TransformerConfig:
     dim = fields.integer("dim", 128)
     heads = read_heads(fields, "num_heads", dim, 8)
-    rope = fields.choice("positional_embedding", ["rope", "rope_concat"], "sin")
+    rope = fields.choice("positional_embedding", ["rope", "rope_concat", "none"], "sin")
+    if rope == "none":
+        fields.ignore("max_period")
     return TransformerConfig(
         dim=dim,
         num_heads=heads,
         num_layers=fields.integer("num_layers", high=1024),
         hidden_dim=_gated_width(dim, int(scale * dim)),
         context=fields.integer("context", high=limits.MAX_CONTEXT),
-        max_period=fields.number("max_period", 1e4, low=1),
+        max_period=None if rope == "none" else fields.number("max_period", 1e4, low=1),
         norm_eps=_NORM_EPS[fields.choice("norm", list(_NORM_EPS), "layer_norm")],
         kv_repeat=_kv_repeat(fields, "kv_repeat", heads, 1),
         interleaved=rope == "rope",
@@ -207,12 +237,21 @@ def _parse_depth(
     fields.choice("depformer_pos_emb", ["none"], "sin")
     fields.choice("depformer_layer_scale", [None], None)
     for key in ("depformer_multi_linear", "depformer_weights_per_step"):
-        fields.choice(key, [True], False)
+        fields.require(key, True)
     # Kyutai's code drops or overrides these.
     fields.ignore("depformer_causal", "depformer_context", "depformer_max_period")
+    fields.ignore("depformer_cross_attention", "depformer_positional_embedding")
+    read_plain_layers(fields, "depformer_")
     dim = fields.integer("depformer_dim", 256)
     heads = read_heads(fields, "depformer_num_heads", dim)
-    width = fields.optional_integer("depformer_dim_feedforward") or int(scale * dim)
+    key = "depformer_dim_feedforward"
+    if isinstance(fields.peek(key), list):  # one for each weight set
+        widths = set(fields.integers(key, 1, limits.MAX_SIZE))
+        if len(widths) != 1:
+            fields.fail(key, "is not implemented as a list, unless all are the same")
+        (width,) = widths
+    else:
+        width = fields.integer(key, int(scale * dim), low=2)
     return TransformerConfig(
         dim=dim,
         num_heads=heads,
@@ -248,37 +287,51 @@ def _parse_schedule(fields: Fields, steps: int) -> tuple[int, ...]:
 
 
 def _parse_conditioners(
-    fields: Fields, model_type: str
+    fields: Fields, model_type: str, tts: Fields
 ) -> tuple[tuple[Conditioner, ...], VoiceConfig | None]:
     section, fuser = fields.section("conditioners", {}), fields.section("fuser", {})
+    fuser.drop_empty("sum", "prepend", "cross")
+    known = _CONDITIONS.get(model_type, {})
+    names = [name for name in known if name in section.keys()]
+    subsets = [
+        list(some) for n in range(len(names) + 1) for some in permutations(names, n)
+    ]
+    summed = fuser.choice("sum", subsets, [])
     tables = tuple(
-        _parse_table(section.section(name), name, needed)
-        for name, needed in _CONDITIONS.get(model_type, {}).items()
-        if name in section.keys()
+        _parse_table(section.section(name), name, known[name], name in summed)
+        for name in names
     )
-    positions = fuser.choice("cross_attention_pos_emb", [False, True], False)
-    positions *= fuser.number("cross_attention_pos_emb_scale", 1)
     voice = None
+    positions = fuser.switch("cross_attention_pos_emb")
     if model_type == "tts" and "speaker_wavs" in section.keys():
-        speaker = section.section("speaker_wavs")
-        speaker.choice("type", ["tensor"])
-        tensor = speaker.section("tensor")
-        voice = VoiceConfig(tensor.integer("dim"), positions)
+        tensor = _conditioner(section.section("speaker_wavs"), "tensor")
+        voice = VoiceConfig(
+            tensor.integer("dim"),
+            fuser.number("cross_attention_pos_emb_scale", 1) if positions else 0.0,
+            tts.integer("max_speakers", VoiceConfig.speakers, high=limits.MAX_SPEAKERS),
+        )
         tensor.done()
-        speaker.done()
     section.done()
-
-    names = [table.name for table in tables]
-    fuser.choice("sum", [names, names[::-1]], [])
+    fuser.ignore("cross_attention_pos_emb_scale")
     fuser.choice("prepend", [[]], [])
     fuser.choice("cross", [["speaker_wavs"] if voice else []], [])
     fuser.done()
     return tables, voice
 
 
-def _parse_table(fields: Fields, name: str, needed: str) -> Conditioner:
-    fields.choice("type", ["lut"])
-    lut = fields.section("lut")
+def _conditioner(fields: Fields, kind: str) -> Fields:
+    """The section that its type names. Kyutai's code reads no other."""
+    fields.choice("type", [kind])
+    settings = fields.section(kind)
+    settings.require("force_linear", True, True)
+    settings.require("learn_padding", True, True)
+    settings.require("output_bias", False)
+    settings.ignore("pad_empty")  # no condition is ever empty
+    return settings
+
+
+def _parse_table(fields: Fields, name: str, needed: str, summed: bool) -> Conditioner:
+    lut = _conditioner(fields, "lut")
     lut.choice("tokenizer", ["noop"])
     lut.ignore("init_scale")
     values = lut.take("possible_values")
@@ -289,20 +342,30 @@ def _parse_table(fields: Fields, name: str, needed: str) -> Conditioner:
     ):
         lut.fail("possible_values", "must all be numbers")
     table = Conditioner(
-        name, lut.integer("n_bins", low=len(values)), lut.integer("dim"), tuple(values)
+        name,
+        lut.integer("n_bins", low=len(values)),
+        lut.integer("dim"),
+        tuple(values),
+        summed,
     )
     lut.done()
-    fields.done()
     return table
 
 
-def _parse_sampling(fields: Fields, model_type: str) -> Sampling:
-    sampled = fields.choice("use_sampling", [True, False], True)
+def _parse_sampling(parent: Fields, model_type: str) -> Sampling:
+    if model_type == "tts" and not isinstance(parent.peek("lm_gen_config"), dict):
+        parent.ignore("lm_gen_config")  # Kyutai's TTS never reads it
+    fields = parent.section("lm_gen_config", {})
+    fields.ignore("check", "support_out_of_sync")
+    sampled = fields.switch("use_sampling", True)
+
+    def number(key: str, default: float) -> float:
+        return fields.number(key, default, high=limits.MAX_SIZE) * sampled
+
     audio, text = (0.6, 0.6) if model_type == "tts" else (0.8, 0.7)
-    text = fields.number("temp_text", fields.number("text_temp", text))
     sampling = Sampling(
-        temperature=fields.number("temp", audio) * sampled,
-        text_temperature=text * sampled,
+        temperature=number("temp", audio),
+        text_temperature=number("temp_text", number("text_temp", text)),
         top_k=fields.integer("top_k", 250, low=0),
         text_top_k=fields.integer("top_k_text", 25, low=0),
     )

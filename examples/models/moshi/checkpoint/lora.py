@@ -15,7 +15,8 @@ from .fields import Fields
 from .shapes import Shapes
 from .tensors import TensorFile, Tensors, read_header, stored_name
 
-_DEFAULT_NAME = "lora.safetensors"
+# What moshi-finetune saves: an adapter, or else all the weights with it merged in.
+ADAPTER_NAME, MERGED_NAME = "lora.safetensors", "consolidated.safetensors"
 
 
 def find_adapter(name: str | Path, scaling: float) -> tuple[Path, float]:
@@ -28,8 +29,10 @@ def find_adapter(name: str | Path, scaling: float) -> tuple[Path, float]:
     if config := source.find("config.json"):
         fields = Fields.read(config)
         scaling = fields.number("lora_scaling", scaling)
+        fields.drop_empty("lora_name")
         file = file or fields.file_name("lora_name")
-    return source.require(file or _DEFAULT_NAME), scaling
+    found = None if file else source.find(ADAPTER_NAME) or source.find(MERGED_NAME)
+    return found or source.require(file or ADAPTER_NAME), scaling
 
 
 class MergedTensors:

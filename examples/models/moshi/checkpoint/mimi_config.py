@@ -9,34 +9,40 @@ import math
 
 from ..common.limits import MAX_CODEBOOKS, MAX_CONTEXT, MAX_TOKENS_PER_STEP
 from ..modules.config import MimiConfig, TransformerConfig
-from .fields import Fields, read_heads
+from .fields import Fields, read_heads, read_plain_layers
 
 
 def parse_mimi_config(fields: Fields) -> MimiConfig:
-    fields.choice("channels", [1])
+    fields.ignore("channels")  # the SEANet's own is the one that counts
     sample_rate = fields.integer("sample_rate")
     frame_size = sample_rate / fields.number("frame_rate", low=1)
 
     seanet = fields.section("seanet")
     seanet.choice("channels", [1], 1)
-    seanet.choice("causal", [True], False)
+    seanet.require("causal", True)
     seanet.choice("activation", ["ELU"], "ELU")
     seanet.choice("norm", ["none"], "none")
     seanet.choice("pad_mode", ["constant"], "reflect")
-    seanet.choice("true_skip", [True], True)
-    seanet.ignore("disable_norm_outer_blocks")
+    seanet.require("true_skip", True, True)
+    seanet.choice("activation_params", [{}, {"alpha": 1}], {})
+    seanet.ignore("disable_norm_outer_blocks", "norm_params", "mask_position")
+    seanet.choice("mask_fn", [None], None)
     dim = seanet.integer("dimension", 128)
-    ratios = seanet.integers("ratios", 2, 64)
-    if frame_size / math.prod(ratios) not in range(2, MAX_TOKENS_PER_STEP + 1):
+    ratios = (
+        seanet.integers("ratios", 2, 64) if "ratios" in seanet.keys() else (8, 5, 4, 2)
+    )
+    tokens = frame_size / math.prod(ratios)
+    if tokens not in range(2, MAX_TOKENS_PER_STEP + 1):
         fields.fail(
             "frame_rate",
             f"must give frames of 2 to {MAX_TOKENS_PER_STEP} times "
-            f"the SEANet's hop of {math.prod(ratios)} samples",
+            f"the hop of seanet.ratios, which is {math.prod(ratios)} samples",
         )
 
     quantizer = fields.section("quantizer")
     codebook_dim = quantizer.integer("dimension", 128)
     for key in ("input_dimension", "output_dimension"):
+        quantizer.drop_empty(key)
         quantizer.choice(key, [dim], codebook_dim)
     quantizer.choice("n_q_semantic", [1], 1)
     # These act only in training.
@@ -44,43 +50,54 @@ def parse_mimi_config(fields: Fields) -> MimiConfig:
     quantizer.ignore("threshold_usage_ratio", "replaced_usage_ratio")
 
     n_filters = seanet.integer("n_filters", 32)
+    blocks = seanet.integer("n_residual_layers", 3, low=0, high=8)
+    if blocks < 2:
+        seanet.ignore("dilation_base")
+    layers = fields.section("transformer")
     config = MimiConfig(
         sample_rate=sample_rate,
         frame_size=int(frame_size),
         n_filters=n_filters,
         ratios=ratios,
-        n_residual_layers=seanet.integer("n_residual_layers", 3, high=8),
+        n_residual_layers=blocks,
         dilation_base=seanet.integer("dilation_base", 2, high=8),
         compress=seanet.integer("compress", 2, high=n_filters),
         kernel_size=seanet.integer("kernel_size", 7, high=64),
         residual_kernel_size=seanet.integer("residual_kernel_size", 3, high=64),
         last_kernel_size=seanet.integer("last_kernel_size", 7, high=64),
-        transformer=_parse_mimi_transformer(fields.section("transformer"), dim),
+        # Its value is only where training started.
+        layer_scales=layers.take("layer_scale", None) is not None,
+        transformer=_parse_mimi_transformer(layers, dim, int(tokens)),
         codebook_dim=codebook_dim,
         n_q=quantizer.integer("n_q", 8, low=2, high=MAX_CODEBOOKS),
         bins=quantizer.integer("bins", 1024),
     )
-    for section in (seanet, quantizer, fields):
-        section.done()
+    seanet.done()
+    quantizer.done()
     return config
 
 
-def _parse_mimi_transformer(fields: Fields, dim: int) -> TransformerConfig:
+def _parse_mimi_transformer(fields: Fields, dim: int, tokens: int) -> TransformerConfig:
+    """The window must hold the `tokens` of a frame."""
     fields.choice("d_model", [dim])
     fields.choice("input_dimension", [dim])
     fields.choice("output_dimensions", [[dim]])
-    fields.choice("causal", [True], False)
-    fields.choice("conv_layout", [True], False)
+    fields.require("causal", True)
+    fields.require("conv_layout", True)
     fields.choice("gating", ["none"], "none")
     fields.choice("norm", ["layer_norm"], "layer_norm")
     fields.choice("positional_embedding", ["rope"], "sin")
-    fields.number("layer_scale")  # only its initial value, but it must be there
+    fields.choice("kv_repeat", [1], 1)
+    for key in ("cross_attention", "quantize", "weights_per_step"):
+        fields.require(key, False)
+    fields.ignore("checkpointing")
+    read_plain_layers(fields)
     config = TransformerConfig(
         dim=dim,
         num_heads=read_heads(fields, "num_heads", dim),
         num_layers=fields.integer("num_layers", high=1024),
         hidden_dim=fields.integer("dim_feedforward", 2048),
-        context=fields.integer("context", low=MAX_TOKENS_PER_STEP, high=MAX_CONTEXT),
+        context=fields.integer("context", low=tokens, high=MAX_CONTEXT),
         max_period=fields.number("max_period", 1e4, low=1),
         norm_eps=1e-5,
     )
@@ -153,9 +170,7 @@ def parse_transformers_config(fields: Fields) -> MimiConfig:
             num_heads=heads,
             num_layers=fields.integer("num_hidden_layers", 8, high=1024),
             hidden_dim=fields.integer("intermediate_size", 2048),
-            context=fields.integer(
-                "sliding_window", 250, MAX_TOKENS_PER_STEP, MAX_CONTEXT
-            ),
+            context=fields.integer("sliding_window", 250, 2, MAX_CONTEXT),
             max_period=max_period,
             norm_eps=fields.number("norm_eps", 1e-5),
         ),

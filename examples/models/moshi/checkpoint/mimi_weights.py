@@ -65,8 +65,10 @@ def _codec_transformer(file: Tensors, config: MimiConfig, side: str) -> Named:
             ("attention.wo", "self_attn.out_projs.0", "layer_scale_1"),
             ("contract", "linear2", "layer_scale_2"),
         ):
-            gain = file[f"{theirs}.{scale}.scale"][:, None]
-            yield f"{ours}.{name}.weight", gain * file[f"{theirs}.{matrix}.weight"]
+            weight = file[f"{theirs}.{matrix}.weight"]
+            if config.layer_scales:
+                weight = file[f"{theirs}.{scale}.scale"][:, None] * weight
+            yield f"{ours}.{name}.weight", weight
 
 
 def _seanet(file: Tensors, layout: Sequence[ConvSpec]) -> Named:

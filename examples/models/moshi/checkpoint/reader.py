@@ -17,9 +17,9 @@ from ..common.json_files import read_json
 from ..common.source import Source
 from ..modules.config import Config, MimiConfig
 from .fields import Fields
-from .limits import check_codec, check_language_model
+from .limits import check_codec, check_language_model, check_speech_delay
 from .lm_config import MOSHI_7B, parse_config, with_preset
-from .lora import MergedTensors, find_adapter
+from .lora import ADAPTER_NAME, MERGED_NAME, MergedTensors, find_adapter
 from .mimi_config import parse_mimi_config, parse_transformers_config
 from .shapes import lm_shapes, mimi_shapes
 from .tensors import TensorFile, Tensors
@@ -106,6 +106,7 @@ def open_model(
             f"{source} has no config.json, and is not a Moshi 7B checkpoint "
             f"(no {config.tokenizer_name})"
         )
+    _refuse_a_bare_fine_tune(source, config)
     mimi = MimiConfig()
     if config.mimi_config_name:
         mimi = parse_mimi_config(Fields.read(source.require(config.mimi_config_name)))
@@ -157,7 +158,7 @@ def _open_whole(
         inputs = 0 if lm.voice else outputs  # only a voice recording is encoded
     if lm.card != mimi.bins:
         raise MoshiError(
-            f"{source}: card is {lm.card}, but the codec has {mimi.bins} codes a codebook"
+            f"{source}: card is {lm.card}, but the codec's codebooks have {mimi.bins} bins"
         )
     if max(inputs, outputs) > mimi.n_q:
         raise MoshiError(
@@ -168,22 +169,14 @@ def _open_whole(
             f"{source}: PersonaPlex's prompts need 2048 codes in 8 codebooks at most"
         )
 
+    if config.task == "synthesis":
+        check_speech_delay(source, config, mimi)
+
     # Small files first, so that a fault shows before gigabytes are downloaded.
-    adapter = None
-    if lora:
-        adapter = find_adapter(lora, config.lora_scaling)
-    elif config.lora_name:
-        adapter = source.require(config.lora_name), config.lora_scaling
-    elif config.lora:
-        raise MoshiError(
-            f"{source} is configured for a LoRA adapter; give it with {keyword('lora')}"
-        )
     tokenizer_path = source.require(config.tokenizer_name)
     tokenizer = _open_tokenizer(tokenizer_path, lm.text_card)
-    mimi_tensors, shapes = _open_mimi(source, config, mimi), lm_shapes(lm)
-    tensors: Tensors = TensorFile(source.require(config.moshi_name), shapes)
-    if adapter:
-        tensors = MergedTensors(tensors, shapes, *adapter)
+    mimi_tensors = _open_mimi(source, config, mimi)
+    tensors = _open_weights(source, config, lora)
     return Checkpoint(
         source,
         mimi,
@@ -196,6 +189,37 @@ def _open_whole(
         tokenizer_path,
         tokenizer,
     )
+
+
+def _refuse_a_bare_fine_tune(source: Source, config: Config) -> None:
+    """moshi-finetune saves its weights and a config, and no codec or tokenizer."""
+    tuned = source.folder and (source.find(ADAPTER_NAME) or source.find(MERGED_NAME))
+    if tuned and not source.find(config.mimi_name):
+        raise MoshiError(
+            f"{source} is a fine-tune without its codec and tokenizer; give the model "
+            f"that it was tuned from as {keyword('model')}, and add {keyword('lora')} {source}"
+        )
+
+
+def _open_weights(source: Source, config: Config, lora: str | Path | None) -> Tensors:
+    shapes, adapter = lm_shapes(config.lm), None
+    if lora:
+        adapter = find_adapter(lora, config.lora_scaling)
+        if adapter[0].name == MERGED_NAME:
+            return TensorFile(adapter[0], shapes)
+    elif config.lora_name:
+        adapter = source.require(config.lora_name), config.lora_scaling
+    elif config.lora or not source.find(config.moshi_name):
+        # Merged weights come with the config that they were trained under.
+        if merged := source.find(MERGED_NAME, needed_offline=False):
+            return TensorFile(merged, shapes)
+        if config.lora:
+            raise MoshiError(
+                f"{source} is configured for a LoRA adapter; give it with {keyword('lora')}, "
+                'or, if it is merged in already, set "lora" to false in config.json'
+            )
+    base = TensorFile(source.require(config.moshi_name), shapes)
+    return MergedTensors(base, shapes, *adapter) if adapter else base
 
 
 def _open_tokenizer(path: Path, text_card: int) -> SentencePieceProcessor:

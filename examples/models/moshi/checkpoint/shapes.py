@@ -15,9 +15,7 @@ CONDITIONERS = "condition_provider.conditioners"
 
 def lm_shapes(config: LMConfig) -> Shapes:
     dim = config.temporal.dim
-    shapes = _table_shapes(
-        "text_emb", config.text_card, dim, None, config.second_stream
-    )
+    shapes = _table_shapes("text_emb", config.text_card, dim, None, config.demuxed)
     shapes["text_linear.weight"] = (config.text_logits, dim)
     shapes["out_norm.alpha"] = (1, 1, dim)
     for stream in range(config.n_q):
@@ -27,6 +25,8 @@ def lm_shapes(config: LMConfig) -> Shapes:
     shapes |= _layer_shapes("transformer", config.temporal, ["gating"])
     if config.depth:
         shapes |= _depth_shapes(config, config.depth)
+    if config.idle_depth_dim is not None:
+        shapes["depformer_in.0.weight"] = (config.idle_depth_dim, dim)
 
     widths = {table.name: table.dim for table in config.conditioners}
     for table in config.conditioners:
@@ -57,7 +57,7 @@ def _depth_shapes(config: LMConfig, depth: TransformerConfig) -> Shapes:
         config.text_card,
         depth.dim,
         config.low_rank,
-        config.second_stream,
+        config.demuxed,
     )
     for step in range(len(config.schedule)):
         shapes[f"linears.{step}.weight"] = (config.card, depth.dim)
@@ -71,9 +71,9 @@ def _depth_shapes(config: LMConfig, depth: TransformerConfig) -> Shapes:
 
 
 def _table_shapes(
-    name: str, card: int, dim: int, rank: int | None = None, two_streams: bool = False
+    name: str, card: int, dim: int, rank: int | None = None, demuxed: bool = False
 ) -> Shapes:
-    maps = ["low_rank"] * bool(rank) + ["out1", "out2"] * two_streams
+    maps = ["low_rank"] * bool(rank) + ["out1", "out2"] * demuxed
     shapes: Shapes = {f"{name}.{part}.weight": (dim, rank or dim) for part in maps}
     return shapes | {f"{name}.weight": (card + 1, rank or dim)}
 
@@ -117,7 +117,8 @@ def mimi_shapes(config: MimiConfig) -> Shapes:
             shapes[f"{layer}.linear2.weight"] = (dim, hidden)
             for n in (1, 2):
                 shapes |= _layer_norm_shapes(f"{layer}.norm{n}", dim)
-                shapes[f"{layer}.layer_scale_{n}.scale"] = (dim,)
+                if config.layer_scales:
+                    shapes[f"{layer}.layer_scale_{n}.scale"] = (dim,)
     for group in ("quantizer.rvq_first", "quantizer.rvq_rest"):
         shapes[f"{group}.input_proj.weight"] = (config.codebook_dim, dim, 1)
         shapes[f"{group}.output_proj.weight"] = (dim, config.codebook_dim, 1)

@@ -69,7 +69,11 @@ class TensorFile:
 
 
 def stored_name(name: str, stored: Container[str]) -> str | None:
-    return next((key for key in (*_old_names(name), name) if key in stored), None)
+    # A layer that is wrapped for LoRA keeps its own weight one level down.
+    wrapped = re.sub(r"\.weight$", ".frozen_W.weight", name)
+    return next(
+        (key for key in (*_old_names(name), name, wrapped) if key in stored), None
+    )
 
 
 def interleave_halves(rows: torch.Tensor, head_dim: int) -> torch.Tensor:

@@ -18,7 +18,7 @@ from ..model import (
     VoicedTransformer,
     depth_embedding,
 )
-from ..modules.config import END_OF_TURN_HEAD, Conditioner, TransformerConfig
+from ..modules.config import END_OF_TURN_HEAD, Conditioner, LMConfig, TransformerConfig
 from ..modules.voice_model import VoiceProjection
 from .loading import Named, build, joined_tables, queries_keys_values
 from .reader import Checkpoint
@@ -32,7 +32,7 @@ def load_embedding(checkpoint: Checkpoint) -> InputEmbedding:
     file, config = checkpoint.lm_tensors, checkpoint.config.lm
 
     def tensors() -> Named:
-        text = _tables(file, "text_emb", False, config.second_stream)
+        text = _tables(file, "text_emb", _text_maps(config))
         if checkpoint.config.model_type == "hibiki":
             # An end of text that comes too early must read back as padding.
             text[0][_END_OF_TEXT] = text[0][_PAD]
@@ -59,7 +59,8 @@ def _conditions(checkpoint: Checkpoint) -> Tensor:
     conditions = torch.zeros(len(rows), config.temporal.dim)
     for index, row in enumerate(rows):
         for table in config.conditioners:
-            conditions[index] += vector(table, row.get(table.name))
+            if table.summed:
+                conditions[index] += vector(table, row.get(table.name))
     return conditions
 
 
@@ -116,8 +117,10 @@ def load_voice_projection(checkpoint: Checkpoint) -> VoiceProjection:
 def load_depth_embedding(checkpoint: Checkpoint, step: int) -> SummedEmbedding:
     config = checkpoint.config.lm
     name = f"depformer_emb.{step - 1}" if step else "depformer_text_emb"
-    two_streams = config.second_stream and not step
-    tables = _tables(checkpoint.lm_tensors, name, bool(config.low_rank), two_streams)
+    maps = [] if step else _text_maps(config)
+    tables = _tables(
+        checkpoint.lm_tensors, name, maps or ["low_rank"] * bool(config.low_rank)
+    )
     return build(
         lambda: depth_embedding(config, step),
         iter([("table.weight", joined_tables(tables))]),
@@ -157,12 +160,13 @@ def load_depth_step(checkpoint: Checkpoint, step: int) -> DepthStep:
     ).eval()
 
 
-def _tables(
-    file: Tensors, name: str, low_rank: bool, two_streams: bool
-) -> list[Tensor]:
+def _text_maps(config: LMConfig) -> list[str]:
+    return ["out1", "out2"][: config.text_streams] if config.demuxed else []
+
+
+def _tables(file: Tensors, name: str, maps: list[str]) -> list[Tensor]:
     """A table for each stream, multiplied out so that a token costs one look-up."""
     table = file[f"{name}.weight"]
-    maps = ["out1", "out2"] if two_streams else ["low_rank"] * low_rank
     return [table @ file[f"{name}.{part}.weight"].T for part in maps] or [table]
 
 

@@ -40,6 +40,7 @@ class Conditioner:
     n_bins: int
     dim: int
     values: tuple[str, ...]
+    summed: bool  # or else it is stored, and never used
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,13 @@ class LMConfig:
     padding_ids: tuple[int, int]  # a pad, and the last pad before a word
     low_rank: int | None  # the stored width of the depth transformer's tables
     depth_norm: bool  # a LayerNorm before each codebook's logits
+    demuxed: bool  # each text table is stored with a map for either stream
     second_stream: bool  # of text, which looks ahead
     extra_heads: int
     extra_heads_dim: int
     conditioners: tuple[Conditioner, ...]
     voice: VoiceConfig | None
+    idle_depth_dim: int | None = None  # of a projection stored with no depth steps
     batch: int = 1  # 2 for guidance: the condition, then its opposite
 
     @property
@@ -135,6 +138,7 @@ class MimiConfig:
     residual_kernel_size: int = 3
     last_kernel_size: int = 3
     transformer: TransformerConfig = TransformerConfig(512, 8, 8, 2048, 250, 1e4, 1e-5)
+    layer_scales: bool = True
     codebook_dim: int = 256
     n_q: int = 32
     bins: int = 2048

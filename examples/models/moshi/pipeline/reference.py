@@ -161,6 +161,8 @@ def _speak(
     info = _checkpoint_info(checkpoint)
     info.get_mimi = lambda device: _load_mimi(checkpoint)
     tts = TTSModel.from_checkpoint_info(info, dtype=dtype, n_q=lm.output_codebooks)
+    if lm.voice:  # Kyutai's code reads this from the config only after 0.2.13
+        tts.max_speakers = lm.voice.speakers
     recorder.watch(tts.lm)
     fed: list[list[int]] = []  # what a step chose is what the next one reads
     tts.lm.text_emb.register_forward_pre_hook(lambda _, x: fed[-1].insert(0, int(x[0])))
@@ -214,6 +216,7 @@ def _load_mimi(codec: Codec) -> Any:
             if key in config["transformer"]
         },
         d_model=dim,
+        layer_scale=1.0 if sizes.layer_scales else None,
         dim_feedforward=layers.hidden_dim,
         input_dimension=dim,
         output_dimensions=[dim],
@@ -240,7 +243,7 @@ def _checkpoint_info(checkpoint: Checkpoint) -> Any:
         for key, value in raw.items()
         if key not in (*sections, "model_type") and not key.endswith("_name")
     }
-    adapter = None
+    adapter, config["lora"] = None, False  # merged weights come with it still on
     if isinstance(tensors, MergedTensors):
         adapter = tensors.adapter_path
         config.update(lora=True, lora_rank=tensors.rank, lora_scaling=tensors.scaling)
@@ -249,7 +252,7 @@ def _checkpoint_info(checkpoint: Checkpoint) -> Any:
         checkpoint.mimi_tensors.path,
         checkpoint.tokenizer_path,
         config,
-        {"model_id": {"sig": "", "epoch": ""}} | raw,
+        raw | {"model_id": {"sig": "", "epoch": ""}},
         model_type=checkpoint.config.model_type,
         lora_weights=adapter,
         **{key: raw.get(key) or {} for key in sections},

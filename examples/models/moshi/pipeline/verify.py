@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..checkpoint.lora import MergedTensors
 from ..checkpoint.reader import Checkpoint, Codec, open_model
 from ..checkpoint.shapes import lm_shapes
 from ..common.audio import load_audio
@@ -70,7 +69,7 @@ def verify(
     reference_dtype: str | None = None,
     progress: Callable[[str], None] = lambda line: None,
 ) -> dict[str, Any]:
-    """Returns the report that `verify --json` writes. Its `passed` is the verdict."""
+    """Returns a report, whose `passed` is the verdict."""
     info = bundle_info(bundle)
     require_reference()
     pcm = load_audio(input_path or EMBEDDED / "clip.wav", info["sample_rate"])
@@ -90,6 +89,11 @@ def verify(
         codebooks=info["output_codebooks"] if chooses else None,
     )
     _check_same_sizes(manifest, checkpoint)
+    named = isinstance(checkpoint, Checkpoint) and checkpoint.config.lora_name
+    if manifest.get("lora") and not (lora or named):
+        raise MoshiError(
+            f"the bundle has {manifest['lora']} merged in; give it with {keyword('lora')}"
+        )
     dtype = reference_dtype or _dtype_that_fits(checkpoint)
     if dtype not in ("float32", "bfloat16"):
         raise MoshiError(
@@ -153,12 +157,6 @@ def _check_same_sizes(manifest: dict[str, Any], checkpoint: Codec) -> None:
         sizes.update(
             task=checkpoint.config.task, dim=lm.temporal.dim, text_card=lm.text_card
         )
-        if manifest.get("lora") and not isinstance(
-            checkpoint.lm_tensors, MergedTensors
-        ):
-            raise MoshiError(
-                f"the bundle has {manifest['lora']} merged in; give it with {keyword('lora')}"
-            )
     for key, theirs in sizes.items():
         if manifest.get(key) != theirs:
             raise MoshiError(
