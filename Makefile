@@ -12,7 +12,7 @@ demo: .venv/.product
 	$(BIN)/executorch-moshi demo --output-dir demo-output
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

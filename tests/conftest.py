@@ -3,32 +3,80 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Each checkpoint is written, and each bundle exported, once a run."""
+"""Checkpoints, bundles and builds. Test processes share whatever is slow to make."""
 
 import json
+import os
+import pickle
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
+from filelock import FileLock
 
 from examples.models.moshi import export, runner_path
 from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.runtime import native
 
 from . import seeded, speech
 from .family import Family
-from .sharing import CODEC, export_sharing
+from .sharing import donate, share_programs
 
 ROOT = Path(__file__).parent.parent
+RELEASED = ROOT / "tests/released/fd85c8c"
 
 # The reference's operators are tiny, and its threads crawl when the machine is busy.
 torch.set_num_threads(1)
+
+# So do the runner's, which spin. With one core each, test processes start only one.
+CORES = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+WORKER = os.environ.get("PYTEST_XDIST_WORKER")
+if WORKER and CORES:
+    os.sched_setaffinity(0, [CORES[int(WORKER.removeprefix("gw")) % len(CORES)]])
+
+# These go first, so that the processes finish together.
+_SLOW = ("test_mimi", "test_demo", "test_export", "test_cpp", "test_live", "test_docs")
+
+
+def pytest_collection_modifyitems(items):
+    order = {name: index - len(_SLOW) for index, name in enumerate(_SLOW)}
+    items.sort(key=lambda item: order.get(item.path.stem, 0))
+
+
+@contextmanager
+def _all_cores():
+    if not CORES:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, CORES)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@pytest.fixture
+def all_cores():
+    """For a test of what threads do at once."""
+    with _all_cores():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_programs():
+    with pytest.MonkeyPatch.context() as patch:
+        share_programs(patch)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -68,16 +116,23 @@ def codec_bundle(work):
 
 
 @pytest.fixture(scope="session")
-def family(work, hibiki_bundle):
-    return Family(work / "family", hibiki_bundle)
+def family(work):
+    return Family(work / "family")
 
 
 @pytest.fixture(scope="session")
-def demo_run(work):
+def demo_folder(tmp_path_factory):
+    """The same for all of a run's processes."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if WORKER else own) / "demo-int4"
+
+
+@pytest.fixture(scope="session")
+def demo_run(demo_folder):
     """The `demo` verb, in a process where opening a network connection is an error."""
     script = """
 import sys
-from examples.models.moshi.cli.parser import main
+from examples.models.moshi.cli import main
 
 def no_network(event, _):
     assert event not in ("socket.connect", "socket.getaddrinfo"), event
@@ -85,20 +140,34 @@ def no_network(event, _):
 sys.addaudithook(no_network)
 sys.exit(main())
 """
-    return call(
-        sys.executable, "-c", script, "demo", "--output-dir", work / "demo-int4"
-    )
+    result = demo_folder.with_suffix(".result")
+    with FileLock(demo_folder.with_suffix(".lock")), _all_cores():
+        if not result.exists():
+            command = (
+                sys.executable,
+                "-c",
+                script,
+                "demo",
+                "--output-dir",
+                demo_folder,
+            )
+            result.write_bytes(pickle.dumps(call(*command)))
+    return pickle.loads(result.read_bytes())
 
 
 @pytest.fixture(scope="session")
-def demo_bundles(demo_run, work):
+def demo(demo_run, demo_folder):
     assert demo_run.returncode == 0, demo_run.stderr
-    bundles = {"int4": work / "demo-int4"}
-    for preset, same in (("none", ["encoder"]), ("int8", [*CODEC, "embedding"])):
-        bundles[preset] = export_sharing(
-            bundles["int4"], same, "demo", work / f"demo-{preset}", quantize=preset
-        )
-    return bundles
+    donate(demo_folder, Job("demo", demo_folder))
+    return demo_folder
+
+
+@pytest.fixture(scope="session")
+def demo_bundles(demo, work):
+    others = {
+        p: export("demo", work / f"demo-{p}", quantize=p) for p in ("none", "int8")
+    }
+    return {"int4": demo, **others}
 
 
 @pytest.fixture(scope="session")
@@ -116,13 +185,52 @@ def wav(pcm, work):
 @pytest.fixture(scope="session")
 def sanitized():
     """The folder of the C++ tests, built with ASan, UBSan and warnings as errors."""
-    folder = ROOT / "build" / "sanitized"
     options = [
         "-DMOSHI_SANITIZE=ON",
         "-DMOSHI_WERROR=ON",
         "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
     ]
-    native.build_project(ROOT / "tests" / "cpp", folder, options)
+    return build("cpp", "sanitized", options)
+
+
+def build(project, name, options):
+    folder = ROOT / "build" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "build.lock"), _all_cores():
+        native.build_project(ROOT / "tests" / project, folder, options)
+    return folder
+
+
+@pytest.fixture(params=["run", "moshi_runner"])
+def program(request, sanitized):
+    """Either front end, called with the same arguments."""
+
+    def run(bundle, audio, output, record, **options):
+        if request.param == "run":
+            flags = (
+                "run",
+                bundle,
+                "--input",
+                audio,
+                "--output",
+                output,
+                "--json",
+                record,
+            )
+            return cli(*flags, "--seed", 3, **options)
+        flags = ("--model_path", bundle, "--audio_path", audio, "--output_path", output)
+        binary = sanitized / "runner" / "moshi_runner"
+        return call(binary, *flags, "--json_path", record, "--seed=3", **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """Three bundles that fd85c8c wrote, their inputs, and what its runner gave."""
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(RELEASED / "files.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
     return folder
 
 

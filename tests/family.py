@@ -7,21 +7,22 @@
 
 from functools import cached_property, partial
 
+from examples.models.moshi import export
+
 from . import seeded
-from .sharing import CODEC, export_sharing
 
 
 class Model:
-    def __init__(self, root, donor, name, config, lora=False, **options):
+    def __init__(self, root, name, config, lora=False, mimi=None, **options):
         self.config, self._options = config, options
-        self._folder, self._donor, self._lora = root / name, donor, lora
-        self._own_codec = config["card"] != seeded.SMALL_HIBIKI["card"]
+        self._folder, self._lora = root / name, lora
+        self._mimi = mimi or seeded.small_mimi([8, 6, 5, 4])
 
     @cached_property
     def checkpoint(self):
-        ratios = [32, 30] if self._own_codec else [8, 6, 5, 4]
-        mimi = seeded.small_mimi(ratios, bins=self.config["card"])
-        return seeded.write_checkpoint(self._folder / "checkpoint", self.config, mimi)
+        return seeded.write_checkpoint(
+            self._folder / "checkpoint", self.config, self._mimi
+        )
 
     @cached_property
     def adapter(self):
@@ -31,9 +32,7 @@ class Model:
 
     @cached_property
     def bundle(self):
-        return export_sharing(
-            self._donor,
-            () if self._own_codec else CODEC,
+        return export(
             self.checkpoint,
             self._folder / "bundle",
             quantize="none",
@@ -45,11 +44,18 @@ class Model:
 class Family:
     """Features share a model where they can, and models share small Hibiki's codec."""
 
-    def __init__(self, folder, hibiki_bundle):
-        model = partial(Model, folder, hibiki_bundle)
+    def __init__(self, folder):
+        model = partial(Model, folder)
         self.hibiki_2b = model("2b", seeded.SMALL_HIBIKI_2B, lora=True, guidance=True)
         self.hibiki_zero = model("zero", seeded.SMALL_HIBIKI_ZERO)
-        self.personaplex = model("personaplex", seeded.SMALL_PERSONAPLEX)
+        self.personaplex = model(
+            "personaplex",
+            seeded.SMALL_PERSONAPLEX,
+            mimi=seeded.small_mimi([32, 30], bins=2048),
+        )
         self.stt = model("stt", seeded.SMALL_STT)
         self.tts = model("tts", seeded.SMALL_TTS, guidance=True)
         self.tts_voices = model("tts-voices", seeded.SMALL_TTS_VOICES)
+        least = seeded.small_mimi([32, 30], n_residual_layers=0, true_skip=1)
+        least["transformer"].update(context=2, layer_scale=None)
+        self.odd = model("odd", seeded.SMALL_ODD, mimi=least)

@@ -5,7 +5,6 @@
 
 """Kyutai's published Mimi. `.ci/mimi` runs this, because it downloads 385 MB."""
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -21,10 +20,6 @@ NAME = "kyutai/mimi"
 
 @pytest.fixture(scope="module")
 def bundle(work):
-    try:
-        huggingface_hub.hf_hub_download(NAME, "model.safetensors")
-    except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
-        pytest.skip(f"{NAME} cannot be downloaded: {error}")
     return export(NAME, work / "published-mimi", quantize="none")
 
 

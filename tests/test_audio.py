@@ -39,11 +39,6 @@ def clip():
     return soundfile.read(EMBEDDED / "clip.wav", dtype="float32")[0]
 
 
-@pytest.fixture(scope="module")
-def demo(demo_bundles):
-    return demo_bundles["int4"]
-
-
 @pytest.fixture
 def saved(tmp_path):
     def save(data, name="in.wav"):

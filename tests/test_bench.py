@@ -48,7 +48,7 @@ def test_the_verb_reports_and_plots_a_full_window(hibiki_bundle, tmp_path):
 
 
 def test_the_runner_claims_no_bandwidth_for_a_window_not_yet_full(
-    sanitized, hibiki_bundle
+    sanitized, hibiki_bundle, all_cores
 ):
     done = call(
         *(

@@ -26,30 +26,6 @@ def expected(hibiki_bundle, pcm):
         return session.run(pcm), session.stats().tail_capped
 
 
-@pytest.fixture(params=["run", "moshi_runner"])
-def program(request, sanitized):
-    """Either front end, called with the same arguments."""
-
-    def run(bundle, audio, output, record, **options):
-        if request.param == "run":
-            flags = (
-                "run",
-                bundle,
-                "--input",
-                audio,
-                "--output",
-                output,
-                "--json",
-                record,
-            )
-            return cli(*flags, "--seed", 3, **options)
-        flags = ("--model_path", bundle, "--audio_path", audio, "--output_path", output)
-        binary = sanitized / "runner" / "moshi_runner"
-        return call(binary, *flags, "--json_path", record, "--seed=3", **options)
-
-    return run
-
-
 @pytest.mark.parametrize("piped", [False, True])
 def test_text_audio_and_json_are_the_sessions(
     program, hibiki_bundle, wav, expected, tmp_path, piped

@@ -10,7 +10,7 @@ from examples.models.moshi import Session, library_path, runner_path
 from .conftest import ROOT, call
 
 
-def test_cpp_tests_pass(sanitized, hibiki_bundle):
+def test_cpp_tests_pass(sanitized, hibiki_bundle, all_cores):
     result = call(sanitized / "moshi_tests", hibiki_bundle)
     assert result.returncode == 0, result.stdout.decode() + result.stderr
     written = sum(

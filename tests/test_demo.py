@@ -29,9 +29,13 @@ def test_demo_prints_the_translation_and_the_next_command(demo_run):
     assert printed.splitlines()[0].split() == TRANSLATION
     assert "export --model kyutai/hibiki-1b-pytorch-bf16" in printed
     assert "ms each" in demo_run.stderr and "had not finished" not in demo_run.stderr
+    # Nothing of ExecuTorch's or PyTorch's own gets out of the workers.
+    ours = ("Building", "Waiting", "Reading", "Quantizing", "[", "  ", "Wrote")
+    exporting = demo_run.stderr.partition("\n\nTranslating")[0].splitlines()
+    assert all(line.startswith(ours) for line in exporting), demo_run.stderr
 
 
-def test_whisper_understands_the_demos_speech(demo_bundles):
+def test_whisper_understands_the_demos_speech(demo):
     from transformers import pipeline
 
     whisper = pipeline(
@@ -48,7 +52,7 @@ def test_whisper_understands_the_demos_speech(demo_bundles):
             for w in re.findall(r"\d|[a-z]+", text)
         ]
 
-    assert digits_heard(demo_bundles["int4"] / "demo.wav") == TRANSLATION
+    assert digits_heard(demo / "demo.wav") == TRANSLATION
 
 
 @pytest.mark.parametrize("preset", ["none", "int8", "int4"])
@@ -64,11 +68,11 @@ def test_new_utterances_are_translated_exactly(demo_bundles, preset):
     )
 
 
-def test_the_last_of_ten_minutes_is_as_accurate_as_the_first(demo_bundles):
+def test_the_last_of_ten_minutes_is_as_accurate_as_the_first(demo):
     """The same minute ten times, so that only the position in the stream differs."""
     pcm, words = speech.utterance(55, seed=1)
     minute = np.pad(pcm, (0, 60 * speech.RATE - len(pcm)))
-    with Session(demo_bundles["int4"], temperature=0) as session:
+    with Session(demo, temperature=0) as session:
         heard = Output.join(session.stream(10 * [minute])).words
 
     def accuracy(start):

@@ -9,12 +9,12 @@ import re
 import shlex
 import shutil
 import sys
-from unittest.mock import create_autospec
 
 import pytest
 import soundfile
 
-from examples.models.moshi.cli import parser as cli
+from examples.models.moshi import cli
+from examples.models.moshi.cli import export
 from examples.models.moshi.common.source import EMBEDDED
 
 from . import seeded
@@ -50,11 +50,11 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_python_examples_run(demo_bundles, family, folder):
-    """All but the first, which is the export that `demo_bundles` has done."""
-    (folder / "bundle").symlink_to(demo_bundles["int4"])
+def test_python_examples_run(demo, family, folder):
+    """All but the first, which is the export that `demo` has done."""
+    (folder / "bundle").symlink_to(demo)
     (folder / "tts").symlink_to(family.tts.bundle)
-    printed = 2 * [(EMBEDDED / "clip.txt").read_text().strip()] + [
+    printed = 3 * [(EMBEDDED / "clip.txt").read_text().strip()] + [
         "Hello there, world."
     ]
     examples = blocks(ROOT / "docs/python.md", "python")[1:]
@@ -68,7 +68,7 @@ def test_python_examples_run(demo_bundles, family, folder):
 def test_the_commands_run_on_small_models(
     family, hibiki_bundle, hibiki_checkpoint, codec_bundle, folder, monkeypatch
 ):
-    """Each `export` is parsed, and answered with a bundle that this run has made."""
+    """Each `export` is checked, and answered with a bundle that this run has made."""
     tuned = family.hibiki_2b
     bundles = {
         "hibiki": hibiki_bundle,
@@ -88,16 +88,17 @@ def test_the_commands_run_on_small_models(
     shutil.copy(tuned.adapter, "lora.safetensors")
     for seed, name in enumerate(("ann", "bob")):
         seeded.write_voice(f"{name}.safetensors", family.tts_voices.config, seed)
-    monkeypatch.setattr(cli, "export", create_autospec(cli.export))
+    monkeypatch.setattr(export, "run_job", lambda *_: None)
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
 
     everything = [command for page in PAGES for command in commands(page)]
     assert len(everything) > 20
     for command in everything:
-        if command[0] == "export" or (command[1] in bundles and "--mic" not in command):
+        here = command[0] == "export" or command[1] in bundles
+        if here and not {"--mic", "qnn"} & set(command):
             assert cli.main(command) == 0, command
         else:  # it needs a device, or another back end
-            cli._parser().parse_args(command)
+            cli.make_parser().parse_args(command)
     for name in ("english.wav", "answer.wav", "hello.wav", "duo.wav", "again.wav"):
         assert soundfile.info(name).duration > 0.5
 

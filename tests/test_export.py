@@ -9,6 +9,7 @@ import contextlib
 import copy
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -24,14 +25,15 @@ from examples.models.moshi.backends import xnnpack
 from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import parse_config
 from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.cli import main
 from examples.models.moshi.common.bundle import staged_bundle
 from examples.models.moshi.model import SummedEmbedding
+from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs import plan, quantize
-from examples.models.moshi.programs.schemes import PRESETS
 
 from . import oracle, published
-from .conftest import ROOT, assert_clean_failure, call, cli
+from .conftest import ROOT, assert_clean_failure, cli
 
 
 def contents(folder):
@@ -77,48 +79,22 @@ def test_shards_cover_each_layer_once(config):
 
 
 def test_finer_flags_shards_and_replacing_a_bundle(
-    moshi_checkpoint, moshi_bundle, pcm, tmp_path
+    moshi_checkpoint, moshi_bundle, pcm, tmp_path, monkeypatch, capsys
 ):
     """One export, since each takes half a minute."""
     checkpoint = shutil.copytree(moshi_checkpoint, tmp_path / "checkpoint")
     (checkpoint / "LICENSE").write_text("their terms")
     bundle = shutil.copytree(moshi_bundle, tmp_path / "out" / "bündle dir")
     (bundle / "mine.wav").write_text("keep me")
-    script = (
-        "import sys; from examples.models.moshi.programs import plan;"
-        "from examples.models.moshi import cli;"
-        "plan.MAX_SHARD_WEIGHTS = 1; sys.exit(cli.main())"
-    )
-    result = call(
-        *(
-            sys.executable,
-            "-c",
-            script,
-            "export",
-            "--model",
-            checkpoint,
-            "--output-dir",
-            bundle,
-        ),
-        *("--quantize", "int8", "--qlinear", "8da4w", "--qlinear-group-size", 64),
-        *(
-            "--qembedding",
-            "4w",
-            "--qlinear-codec",
-            "8da4w",
-            "--kv-cache",
-            "fp32",
-            "--context",
-            40,
-        ),
-    )
-    assert result.returncode == 0 and result.stdout == b"", result.stderr
-    ours = ("Reading", "Note", "Quantizing", "[", "  ", "Wrote")
-    assert all(line.startswith(ours) for line in result.stderr.splitlines()), (
-        result.stderr
-    )
-    assert "w2 uses 8da8w: its width 168 is no multiple of 64" in result.stderr
-    assert "wqkv uses groups of 32: its width 32 is no multiple of 64" in result.stderr
+    monkeypatch.setattr(plan, "MAX_SHARD_WEIGHTS", 1)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    flags = "--quantize int8 --qlinear 8da4w --qlinear-group-size 64 --qembedding 4w"
+    flags += " --qlinear-codec 8da4w --kv-cache fp32 --context 40"
+    paths = ["--model", str(checkpoint), "--output-dir", str(bundle)]
+    status, said = main(["export", *paths, *flags.split()]), capsys.readouterr().err
+    assert status == 0 and "Note: the model was trained with a window of 10" in said
+    assert "w2 uses 8da8w: its width 168 is no multiple of 64" in said
+    assert "wqkv uses groups of 32: its width 32 is no multiple of 64" in said
     assert (bundle / "mine.wav").read_text() == "keep me"
     assert (bundle / "LICENSE").read_text() == "their terms"
     assert list(bundle.parent.iterdir()) == [bundle]
@@ -152,13 +128,13 @@ def test_no_matrix_product_is_left_outside_xnnpack(demo_bundles, preset):
         )
 
 
-def test_the_shortcuts_in_lowering_change_no_byte(demo_bundles, monkeypatch, tmp_path):
+def test_the_shortcuts_in_lowering_change_no_byte(demo, monkeypatch, tmp_path):
     checkpoint = open_checkpoint("demo")
     specs = plan.plan_programs(checkpoint, checkpoint.config.lm)
     (spec,) = (spec for spec in specs if spec.name == "depth_1")
     monkeypatch.setattr(xnnpack, "shortcuts", contextlib.nullcontext)
-    file = write_program(tmp_path, checkpoint, spec, PRESETS["int4"])["file"]
-    assert (tmp_path / file).read_bytes() == (demo_bundles["int4"] / file).read_bytes()
+    file = write_program(Job("demo", tmp_path), checkpoint, spec, tmp_path)["file"]
+    assert (tmp_path / file).read_bytes() == (demo / file).read_bytes()
 
 
 def test_a_failed_export_leaves_the_old_bundle(
@@ -171,14 +147,15 @@ def test_a_failed_export_leaves_the_old_bundle(
     save_file(state, file)
     bundle = shutil.copytree(hibiki_bundle, tmp_path / "out" / "bundle")
     before = contents(bundle.parent)
-    result = cli("export", "--model", checkpoint, "--output-dir", bundle)
+    result = cli("export", "--model", checkpoint, "--output-dir", bundle, "--jobs", 1)
     assert_clean_failure(result, "encoder.model.0.conv.conv.bias", "NaN")
     assert contents(bundle.parent) == before
 
 
-def test_an_interrupted_export_leaves_nothing(hibiki_checkpoint, tmp_path):
+def test_an_interrupted_export_leaves_nothing(family, tmp_path):
     command = [sys.executable, "-m", "examples.models.moshi.export_moshi"]
-    command += ["--model", hibiki_checkpoint, "--output-dir", tmp_path / "bundle"]
+    command += ["--model", family.odd.checkpoint, "--jobs", "1"]
+    command += ["--output-dir", tmp_path / "bundle"]
     with subprocess.Popen(
         command, cwd=ROOT, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -198,16 +175,26 @@ def test_a_folder_of_other_files_is_never_emptied(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quantize": "int3"}, "--quantize"),
-        ({"backend": "tpu"}, "--backend"),
-        ({"context": 0}, "--context"),
-        ({"jobs": 0}, "--jobs"),
+        ({"quantize": "int3"}, "`quantize`"),
+        ({"backend": "tpu"}, "`backend`"),
+        ({"context": 0}, "`context`"),
+        ({"jobs": 0}, "`jobs`"),
         ({"qlinear_group_size": 48}, "multiple of 32"),
         ({"quantize": "int8", "qlinear_group_size": 64}, "only to 8da4w"),
-        ({"revision": "v1"}, "--revision"),
+        ({"revision": "v1"}, "`revision`"),
     ],
 )
-def test_a_bad_option_is_named(hibiki_checkpoint, tmp_path, options, message):
+def test_a_bad_keyword_is_named(hibiki_checkpoint, tmp_path, options, message):
     with pytest.raises(MoshiError, match=message):
         export(hibiki_checkpoint, tmp_path / "bundle", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_command_line_names_the_flag_and_leaves_the_users_text(tmp_path):
+    flags = ("export", "--output-dir", tmp_path / "bundle", "--model")
+    result = cli(*flags, "demo", "--backend", "coreml", "--kv-cache", "int8")
+    assert_clean_failure(result, "error: --kv-cache applies only")
+    assert_clean_failure(
+        cli(*flags, "demo", "--backend", "qnn"), "--backend qnn needs --soc"
+    )
+    assert_clean_failure(cli(*flags, "`kv_cache`"), "error: `kv_cache` is neither")

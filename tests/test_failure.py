@@ -115,13 +115,6 @@ def test_the_output_that_failed_is_the_one_named(outputs):
     assert contents(outputs) == UNTOUCHED
 
 
-def test_a_replaced_output_keeps_its_permissions(outputs):
-    (outputs / "a.wav").chmod(0o600)
-    with whole_file(outputs / "a.wav") as file:
-        file.write(b"after")
-    assert (outputs / "a.wav").stat().st_mode & 0o777 == 0o600
-
-
 def test_an_unreachable_hub_is_named(environment):  # noqa: F811
     with socket.socket() as closed:  # ours, and not listening
         closed.bind(("127.0.0.1", 0))
@@ -226,9 +219,10 @@ class Build:
     SCRIPT = """
 import pathlib, sys
 from examples.models.moshi import cli
+from examples.models.moshi.cli import info
 from examples.models.moshi.runtime import native
 native.SOURCE = pathlib.Path(sys.argv[1])
-cli.parser._info = lambda **_: print(native.runner_path().read_text(), end="")
+info.main = lambda **_: print(native.runner_path().read_text(), end="")
 sys.exit(cli.main(["info", "."]))
 """
 

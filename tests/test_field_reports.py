@@ -20,11 +20,11 @@ from .conftest import call, edit_manifest
 from .test_kernel import LEAST_SNR, Case, plain_attention
 
 
-def test_the_default_preset_keeps_every_code_of_the_float_encoder(demo_bundles, pcm):
+def test_the_default_preset_keeps_every_code_of_the_float_encoder(demo, pcm):
     speech = pcm[: 40 * oracle.FRAME]
     reference = oracle.run(EMBEDDED, speech, 0).input_codes
     noise = np.random.default_rng(0).normal(0, speech.std() / 100, len(speech))
-    with Session(demo_bundles["int4"], max_tail=0) as session:
+    with Session(demo, max_tail=0) as session:
         assert session.run(speech).input_codes == reference
         # The control: an error of about an 8-bit layer's size changes them.
         assert session.run(speech + noise).input_codes != reference

@@ -51,7 +51,7 @@ def test_hibiki_2b_with_an_adapter_and_guidance(
 def test_verify_needs_the_adapter_that_was_merged(family):
     model = family.hibiki_2b
     assert verify(model.bundle, model.checkpoint, lora=model.adapter)["passed"]
-    with pytest.raises(MoshiError, match="lora.safetensors merged in.*--lora"):
+    with pytest.raises(MoshiError, match="lora.safetensors merged in.*`lora`"):
         verify(model.bundle, model.checkpoint)
 
 
@@ -85,7 +85,7 @@ def test_an_adapter_for_another_model_is_refused(family, tmp_path, key, value, m
 
 
 def test_guidance_that_cannot_work_is_refused(family, hibiki_bundle, tmp_path):
-    with pytest.raises(MoshiError, match="export Hibiki.*--guidance"):
+    with pytest.raises(MoshiError, match="export Hibiki.*with guidance"):
         Session(hibiki_bundle, cfg_coef=3)
     for model, message in (
         (family.hibiki_zero, "trained"),

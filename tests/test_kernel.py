@@ -52,7 +52,7 @@ ARM = platform.machine() in ("aarch64", "arm64")
 
 
 @pytest.fixture(params=["scalar", "neon", "dotprod"] if ARM else ["scalar", "avx2"])
-def driver(request, sanitized):
+def driver(request, sanitized, all_cores):
     """A command, whose last word is the instruction set."""
     return [sanitized / "attention_driver", request.param]
 

@@ -14,10 +14,9 @@ import numpy as np
 import pytest
 
 from examples.models.moshi import MoshiError, Output, Session, Word, library_path
-from examples.models.moshi.runtime import native
 from examples.models.moshi.runtime.live import Live
 
-from .conftest import ROOT, call
+from .conftest import ROOT, build, call
 
 SOURCE = ROOT / "tests" / "live"
 # GCC 12's sanitizer cannot start under the address randomisation of newer kernels.
@@ -27,9 +26,8 @@ UNRANDOMISED = ["setarch", platform.machine(), "-R"] if sys.platform == "linux" 
 @pytest.fixture(scope="module")
 def threaded():
     """Runs one of the programs of tests/live."""
-    folder = ROOT / "build" / "threaded"
     options = [f"-DMOSHI_LIBRARY={library_path()}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
-    native.build_project(SOURCE, folder, options)
+    folder = build("live", "threaded", options)
     allowed = UNRANDOMISED and call(*UNRANDOMISED, "true").returncode == 0
     prefix = UNRANDOMISED if allowed else []
     return lambda name, *rest: call(*prefix, folder / name, *rest, timeout=600)
@@ -41,7 +39,7 @@ def assert_all_pass(result, *files):
     assert result.stdout.decode().count("ok ") == written > 0
 
 
-def test_no_race_on_a_scripted_model(threaded):
+def test_no_race_on_a_scripted_model(threaded, all_cores):
     result = threaded("on_script", "translation")
     assert_all_pass(result, "stream_test.cpp", "scripted_test.cpp")
 
@@ -50,7 +48,7 @@ def test_no_race_on_a_bundle(threaded, hibiki_bundle):
     assert_all_pass(threaded("on_bundle", hibiki_bundle), "stream_test.cpp")
 
 
-def test_control_the_sanitizer_reports_two_readers(threaded):
+def test_control_the_sanitizer_reports_two_readers(threaded, all_cores):
     result = threaded("two_readers")
     assert result.returncode != 0 and "ThreadSanitizer: data race" in result.stderr
 

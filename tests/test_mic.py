@@ -29,9 +29,8 @@ def clip():
 
 
 @pytest.fixture
-def bundle(demo_run, work):
-    assert demo_run.returncode == 0, demo_run.stderr
-    return work / "demo-int4"
+def bundle(demo):
+    return demo
 
 
 @pytest.fixture

@@ -10,8 +10,6 @@ Everything in released/fd85c8c was made by that commit, and is never made again.
 
 import json
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 import soundfile
@@ -19,20 +17,10 @@ import soundfile
 from examples.models.moshi import Session, bundle_info, load_audio
 
 from . import oracle
-from .conftest import ROOT, call, cli, run_greedily
+from .conftest import RELEASED, ROOT, call, cli, run_greedily
 from .released import surface
 
-RELEASED = Path(__file__).parent / "released" / "fd85c8c"
 WORDS = "three one four zero seven nine"
-
-
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    """Three bundles, their inputs, and what that commit's runner gave for them."""
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(RELEASED / "files.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
 
 
 @pytest.mark.parametrize("part", surface.PARTS, ids=lambda part: part.__name__)

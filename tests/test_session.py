@@ -21,7 +21,9 @@ def sampled(hibiki_bundle, pcm):
         return Output.join(session.stream([pcm]))
 
 
-def test_a_seed_repeats_a_run_and_another_seed_does_not(hibiki_bundle, pcm, sampled):
+def test_a_seed_repeats_a_run_and_another_seed_does_not(
+    hibiki_bundle, pcm, sampled, all_cores
+):
     for seed, threads in ((7, 1), (7, 2), (8, 2)):
         with Session(hibiki_bundle, seed=seed, threads=threads) as session:
             assert (session.run(pcm).frames == sampled.frames) == (seed == 7)
@@ -81,7 +83,7 @@ def test_statistics_cover_every_stage(moshi_bundle, pcm):
 
 def test_misuse_is_named(hibiki_bundle):
     for name in ("temperature", "top_k", "seed", "max_tail", "threads"):
-        with pytest.raises(MoshiError, match=name.replace("_", "-")):
+        with pytest.raises(MoshiError, match=f"`{name}` must be"):
             Session(hibiki_bundle, **{name: -1})
     with Session(hibiki_bundle) as session:
         for audio in (np.zeros((2, 100)), np.zeros(100, np.int16)):

@@ -19,7 +19,7 @@ from examples.models.moshi import MoshiError, export
 from examples.models.moshi.backends.static_attention import make_static
 from examples.models.moshi.backends.target import Target, choose_target
 from examples.models.moshi.checkpoint.reader import open_model
-from examples.models.moshi.pipeline.calibration import Sample
+from examples.models.moshi.pipeline.job import Sample
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
 from examples.models.moshi.programs.schemes import PRESETS
@@ -31,23 +31,23 @@ from .conftest import assert_clean_failure, cli, runner
 @pytest.mark.parametrize(
     "options, words",
     [
-        ({"soc": "SM8650"}, "--soc applies only to --backend qnn"),
-        ({"accelerate": "depth"}, "--accelerate applies only"),
-        ({"backend": "qnn", "compute_units": "all"}, "--compute-units applies only"),
+        ({"soc": "SM8650"}, "`soc` applies only to `backend` qnn"),
+        ({"accelerate": "depth"}, "`accelerate` applies only"),
+        ({"backend": "qnn", "compute_units": "all"}, "`compute_units` applies only"),
         ({"backend": "coreml", "compute_units": "npu"}, "cpu_and_ne"),
         ({"backend": "coreml", "accelerate": "depth,mimi"}, "decoder"),
         ({"backend": "coreml", "attention": "kernel"}, "state or inputs"),
-        ({"backend": "coreml", "kv_cache": "int8"}, "--kv-cache"),
+        ({"backend": "coreml", "kv_cache": "int8"}, "`kv_cache`"),
         ({"backend": "coreml", "context": 40000}, "32767"),
-        ({"backend": "coreml", "codec_only": True}, "--accelerate"),
-        ({"backend": "qnn"}, "needs --soc"),
+        ({"backend": "coreml", "codec_only": True}, "`accelerate`"),
+        ({"backend": "qnn"}, "needs `soc`"),
         ({"backend": "qnn", "soc": "SM8650", "attention": "state"}, "must be inputs"),
-        ({"calibration_text": "one"}, "only to --backend qnn"),
-        ({"shards": 0}, "--shards"),
+        ({"calibration_text": "one"}, "only to `backend` qnn"),
+        ({"shards": 0}, "`shards`"),
         ({"shards": 4}, "3 layers"),
     ],
 )
-def test_flags_that_do_not_fit_are_refused(tmp_path, options, words):
+def test_keywords_that_do_not_fit_are_refused(tmp_path, options, words):
     with pytest.raises(MoshiError, match=words):
         export("demo", tmp_path / "bundle", **options)
     assert not list(tmp_path.iterdir())
@@ -71,9 +71,9 @@ def test_a_missing_sdk_is_found_before_the_model(tmp_path, root, cause):
 @pytest.mark.parametrize(
     "sample, words",
     [
-        (Sample(), "16a4w needs --calibration-audio"),
+        (Sample(), "16a4w needs `calibration_audio`"),
         (Sample(["absent.wav"]), "absent.wav"),
-        (Sample(text="one", voice="absent"), "--calibration-voice absent"),
+        (Sample(text="one", voice="absent"), "`calibration_voice` absent"),
     ],
 )
 def test_a_bad_calibration_sample_is_refused(sample, words):

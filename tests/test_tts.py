@@ -6,6 +6,8 @@
 """Text to speech, against Kyutai's `TTSModel.generate`."""
 
 import os
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -65,6 +67,20 @@ def assert_same(model, turns, voices, **options):
 def test_a_voice_embedding(family, voices, options):
     ours = assert_same(family.tts_voices, [TEXT], voices[:1], **options)
     assert len(ours.frames[0]) == 1 + options.get("codebooks", 3)
+
+
+def test_a_piece_that_the_tokenizer_does_not_know(family, voices, tmp_path):
+    """It has the id of a word boundary, and Kyutai's code takes it for one."""
+    model = SimpleNamespace(config=family.tts_voices.config)
+    model.checkpoint = shutil.copytree(family.tts_voices.checkpoint, tmp_path / "a")
+    model.bundle = shutil.copytree(family.tts_voices.bundle, tmp_path / "b")
+    (tokenizer,) = model.checkpoint.glob("*.model")
+    seeded.write_tokenizer(tokenizer, model.config["text_card"], byte_fallback=False)
+    shutil.copy(tokenizer, model.bundle / "tokenizer.model")
+    text = "bad a🙂b 🙂 beef🙂 🙂a🙂b🙂 egg 🙂"
+    pieces = oracle.checkpoint_info(model.checkpoint).get_text_tokenizer().encode(text)
+    assert pieces.count(0) == 7
+    assert_same(model, [text], voices[:1])
 
 
 def test_two_speakers(family, voices):

@@ -16,12 +16,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from examples.models.moshi import MoshiError
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.cli.verify import format_report
 from examples.models.moshi.common.source import EMBEDDED
-from examples.models.moshi.pipeline.lowering import write_program
-from examples.models.moshi.pipeline.verify import format_report, verify
-from examples.models.moshi.programs.plan import plan_programs
-from examples.models.moshi.programs.schemes import PRESETS
+from examples.models.moshi.pipeline.verify import verify
 
 from .conftest import assert_clean_failure, call, cli
 
@@ -46,30 +43,19 @@ def test_a_dialogue_model_and_a_bfloat16_reference(moshi_bundle, moshi_checkpoin
         assert (report["text"]["kl"] < 1e-8) == (dtype == "float32")
 
 
-def rebuilt(bundle, folder, checkpoint, names):
-    """A copy of the int4 `bundle`, with the named programs made from `checkpoint`."""
-    shutil.copytree(bundle, folder)
-    manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["context"] = checkpoint.config.lm.temporal.context
-    for index, spec in enumerate(plan_programs(checkpoint, checkpoint.config.lm)):
-        if spec.name in names:
-            manifest["programs"][index] = write_program(
-                folder, checkpoint, spec, PRESETS["int4"]
-            )
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+def altered(folder, **changes):
+    """A copy of the embedded model. To it, the good bundle is one with that fault."""
+    shutil.copytree(EMBEDDED, folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
     return folder
 
 
-def test_a_wrong_window_fails_the_verb(demo_bundles, tmp_path):
-    checkpoint = open_checkpoint("demo").with_context(4)
-    bundle = rebuilt(
-        demo_bundles["int4"], tmp_path / "bundle", checkpoint, ["temporal_0"]
-    )
-    result = cli(
-        "verify", bundle, "--model", "demo", "--json", tmp_path / "report.json"
-    )
+def test_a_wrong_window_fails_the_verb(demo, tmp_path):
+    model = altered(tmp_path / "checkpoint", context=4)
+    result = cli("verify", demo, "--model", model, "--json", tmp_path / "report.json")
     assert result.returncode == 1 and result.stderr.endswith("at: temporal\n")
-    assert b"FAIL" in result.stdout and b"window is 4 frames" in result.stdout
+    assert b"FAIL" in result.stdout and b"checkpoint's is 4." in result.stdout
     assert json.loads((tmp_path / "report.json").read_text())["faults"] == ["temporal"]
 
 
@@ -81,37 +67,30 @@ CODEBOOK = "quantizer.rvq_rest.vq.layers.0._codebook.embedding_sum"
 
 
 @pytest.mark.parametrize(
-    ("file", "key", "programs", "faults"),
+    ("file", "key", "faults"),
     [
-        ("model", "transformer.layers.", ["temporal_0"], ["temporal"]),
-        ("model", "depformer.layers.", ["depth_0"], ["depth"]),
-        ("mimi", CODEBOOK, ["encoder", "decoder"], ["encoder", "decoder"]),
+        ("model", "transformer.layers.", ["temporal"]),
+        ("model", "depformer.layers.", ["depth"]),
+        ("mimi", CODEBOOK, ["encoder", "decoder"]),
     ],
     ids=["temporal gate halves", "depth gate halves", "damaged codebook"],
 )
-def test_swapped_weights_fail_at_their_stage(
-    demo_bundles, tmp_path, file, key, programs, faults
-):
-    folder = shutil.copytree(EMBEDDED, tmp_path / "checkpoint")
+def test_swapped_weights_fail_at_their_stage(demo, tmp_path, file, key, faults):
+    folder = altered(tmp_path / "checkpoint")
     state = load_file(EMBEDDED / f"{file}.safetensors")
     for name in state:
         if name.startswith(key) and name.endswith(("linear_in.weight", CODEBOOK)):
             state[name] = swap_halves(state[name])
     save_file(state, folder / f"{file}.safetensors")
-    bundle = rebuilt(
-        demo_bundles["int4"], tmp_path / "bundle", open_checkpoint(folder), programs
-    )
-    report = verify(bundle, "demo")
+    report = verify(demo, folder)
     assert report["faults"] == faults, format_report(report)
     assert report["code_agreement"][0] > 0.95  # the codebook before the damaged one
 
 
 def test_a_window_that_the_input_cannot_test_is_refused(demo_bundles, tmp_path):
-    folder = shutil.copytree(EMBEDDED, tmp_path / "checkpoint")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"context": 500}))
+    folder = altered(tmp_path / "checkpoint", context=500)
     soundfile.write(tmp_path / "short.wav", np.zeros(12000), 24000)
-    with pytest.raises(MoshiError, match="window is 24 frames.*500.*--input"):
+    with pytest.raises(MoshiError, match="window is 24 frames.*500.*`input_path`"):
         verify(demo_bundles["none"], folder, input_path=tmp_path / "short.wav")
 
 

@@ -6,6 +6,7 @@
 """Lowers some of a bundle's programs again, which is far quicker than an export."""
 
 from examples.models.moshi.checkpoint.reader import open_model
+from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.schemes import PRESETS
@@ -13,7 +14,7 @@ from examples.models.moshi.programs.schemes import PRESETS
 from ..conftest import edit_manifest
 
 
-def relower(bundle, source, copy, targets, trace=None):
+def relower(bundle, source, copy, targets, trace=None, **presets):
     """A copy of a bundle, with each program named in `targets` lowered for its own."""
 
     def lower(manifest):
@@ -23,8 +24,7 @@ def relower(bundle, source, copy, targets, trace=None):
         specs = plan_programs(checkpoint, checkpoint.config.lm, split, shards)
         for spec, entry in zip(specs, manifest["programs"], strict=True):
             if target := targets.get(spec.name):
-                entry |= write_program(
-                    copy, checkpoint, spec, PRESETS["none"], target, trace
-                )
+                job = Job(source, copy, PRESETS[presets.get(spec.name, "none")], target)
+                entry |= write_program(job, checkpoint, spec, copy, trace)
 
     return edit_manifest(bundle, copy, lower)

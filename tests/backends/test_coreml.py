@@ -19,6 +19,7 @@ from examples.models.moshi.backends.target import choose_target
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.modules.voice_model import CrossAttention
+from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
@@ -142,10 +143,13 @@ def of(entries, component):
 
 
 def lower(folder, checkpoint, specs, preset="none"):
-    target = choose_target("coreml", PRESETS[preset])
-    return [
-        write_program(folder, checkpoint, s, PRESETS[preset], target) for s in specs
-    ]
+    job = Job(
+        checkpoint.source.name,
+        folder,
+        PRESETS[preset],
+        choose_target("coreml", PRESETS[preset]),
+    )
+    return [write_program(job, checkpoint, spec, folder) for spec in specs]
 
 
 def test_the_embedded_models_transformers_match_eager(demo):

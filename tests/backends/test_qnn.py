@@ -25,10 +25,6 @@ CLIP = EMBEDDED / "clip.wav"
 TRANSLATION = (EMBEDDED / "clip.txt").read_text().split()
 SOC = "SM8650"
 
-pytestmark = pytest.mark.skipif(
-    not os.environ["QNN_SDK_ROOT"], reason="QNN_SDK_ROOT is empty; .ci/qnn runs this"
-)
-
 
 @pytest.fixture(scope="module")
 def bundle(work):
@@ -87,11 +83,14 @@ def test_each_transformer_is_one_partition(bundle):
 
 def test_all_three_formats_agree_with_kyutais_code(bundle, translated, work, tmp_path):
     """An export of each would take minutes, and programs meet only in float buffers."""
+    presets = {"temporal_0": "none", "depth_set_1": "int4"}
     targets = {
         name: choose_target("qnn", PRESETS[preset], soc=SOC)
-        for name, preset in {"temporal_0": "none", "depth_set_1": "int4"}.items()
+        for name, preset in presets.items()
     }
-    mixed = relower(bundle, "demo", tmp_path / "bundle", targets, work / "trace")
+    mixed = relower(
+        bundle, "demo", tmp_path / "bundle", targets, work / "trace", **presets
+    )
     result = cli("verify", mixed, "--model", "demo")
     print(result.stdout.decode())
     assert result.returncode == 0, result.stderr

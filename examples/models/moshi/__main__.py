@@ -5,7 +5,7 @@
 
 import sys
 
-from .cli.parser import main
+from .cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

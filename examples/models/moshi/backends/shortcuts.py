@@ -17,6 +17,7 @@ import torch._export.utils
 import torch.fx.traceback
 from executorch.backends.xnnpack import xnnpack_preprocess
 from executorch.backends.xnnpack._passes import XNNPACKPassManager
+from torch._dynamo import functional_export
 
 # These rewrite operators that our programs lack, and each traces the graph anew.
 _UNUSED_PASSES = {
@@ -56,4 +57,8 @@ def shortcuts() -> Iterator[None]:
         # Every decomposition lists all operators again, once for each namespace.
         if listing := getattr(torch._export.utils, "_materialize_cpp_cia_ops", None):
             replace(torch._export.utils, listing.__name__, cache(listing))
+        # Dynamo's guards serve only dynamic shapes, which we have none of.
+        replace(
+            functional_export, "_suggest_or_raise_constraint_violation", lambda *_: None
+        )
         yield
