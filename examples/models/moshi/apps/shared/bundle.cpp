@@ -198,7 +198,7 @@ const char* moshi_app_memory_warning(int64_t needed, int64_t available) {
     if (available <= 0 || need * kMargin <= room) {
       return std::string();
     }
-    return formatted(
+    return moshi::formatted(
         "This model %s fit: it needs about %s of memory, and %s is available. "
         "The system may end the app. Close other apps, or export with "
         "--quantize int4 and a shorter --context.",

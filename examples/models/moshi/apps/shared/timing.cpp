@@ -14,6 +14,7 @@
 
 #include "support.h"
 
+using namespace moshi;
 using namespace moshi::app;
 
 struct moshi_app_bench {
