@@ -12,6 +12,7 @@
 #include <cstring>
 #include <vector>
 
+#include "common/frame_times.h"
 #include "support.h"
 
 using namespace moshi;
@@ -27,16 +28,6 @@ struct moshi_app_bench {
 };
 
 namespace {
-
-using Stage = double moshi_times::*;
-using Frames = std::vector<moshi_times>::const_iterator;
-
-constexpr std::pair<const char*, Stage> kStages[] = {
-    {"encode", &moshi_times::encode},
-    {"temporal", &moshi_times::temporal},
-    {"depth", &moshi_times::depth},
-    {"decode", &moshi_times::decode},
-    {"total", &moshi_times::total}};
 
 void feed(moshi_app_bench& bench) {
   if (std::strcmp(bench.info.task, "synthesis") == 0) {
@@ -75,16 +66,6 @@ moshi_times run_frame(moshi_app_bench& bench) {
   }
 }
 
-/// By nearest rank.
-double percentile(Frames first, Frames last, Stage stage, size_t percent) {
-  std::vector<double> values;
-  std::transform(first, last, std::back_inserter(values), [&](auto& frame) {
-    return frame.*stage;
-  });
-  std::sort(values.begin(), values.end());
-  return values[(values.size() * percent + 99) / 100 - 1];
-}
-
 std::string report(const moshi_app_bench& bench) {
   const std::vector<moshi_times>& times = bench.times;
   if (times.empty()) {
@@ -92,33 +73,18 @@ std::string report(const moshi_app_bench& bench) {
   }
   const int context = bench.info.context;
   const bool full = times.size() > static_cast<size_t>(context);
-  const Frames first = times.begin() + (full ? context : 0), last = times.end();
+  const auto first = times.begin() + (full ? context : 0), last = times.end();
+  const FrameTimes timed(first, last);
   const double budget = 1000.0 * bench.info.frame_size / bench.info.sample_rate;
   std::string text = formatted(
-      "%d threads, loaded in %.1f s\n%td frames, with the window of %d %s\n\n"
-      "%-10s%7s%7s%7s\n",
+      "%d threads, loaded in %.1f s\n%td frames, with the window of %d %s\n\n",
       bench.info.threads,
       bench.load_ms / 1000,
       last - first,
       context,
-      full ? "full" : "NOT YET FULL",
-      "ms a frame",
-      "p50",
-      "p99",
-      "worst");
-  for (const auto& [name, stage] : kStages) {
-    text += formatted(
-        "%-10s%7.1f%7.1f%7.1f\n",
-        name,
-        percentile(first, last, stage, 50),
-        percentile(first, last, stage, 99),
-        percentile(first, last, stage, 100));
-  }
-  text += formatted(
-      "\nOver %g ms: %td frames\n",
-      budget,
-      std::count_if(
-          first, last, [&](auto& frame) { return frame.total > budget; }));
+      full ? "full" : "NOT YET FULL");
+  text += timed.table(10, 7, 1);
+  text += formatted("\nOver %g ms: %lld frames\n", budget, timed.over(budget));
 
   // A phone slows as it warms, and attention as its window fills.
   text += formatted("\nThrough the run\n%-14s%7s\n", "frames", "p50");
@@ -128,11 +94,7 @@ std::string report(const moshi_app_bench& bench) {
     text += formatted(
         "%-14s%7.1f\n",
         formatted("%zu-%zu", start + 1, end).c_str(),
-        percentile(
-            times.begin() + start,
-            times.begin() + end,
-            &moshi_times::total,
-            50));
+        FrameTimes(times.begin() + start, times.begin() + end).percentile(50));
   }
   return text;
 }

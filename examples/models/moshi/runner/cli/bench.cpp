@@ -10,27 +10,21 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "cli/audio_reader.h"
 #include "cli/machine.h"
 #include "cli/output_file.h"
 #include "cli/stream.h"
+#include "common/frame_times.h"
 #include "common/stopwatch.h"
 #include "common/text.h"
 
 namespace moshi::cli {
 namespace {
 
-constexpr size_t kMaxInputFrames =
-    375; // more would only add to the memory measured
-constexpr std::pair<const char*, double moshi_times::*> kStages[] = {
-    {"encode", &moshi_times::encode},
-    {"temporal", &moshi_times::temporal},
-    {"depth", &moshi_times::depth},
-    {"decode", &moshi_times::decode},
-    {"total", &moshi_times::total}};
+// More would only add to the memory measured.
+constexpr size_t kMaxInputFrames = 375;
 
 struct Run {
   moshi_info info;
@@ -52,29 +46,17 @@ struct Run {
     return warmup >= static_cast<size_t>(info.context);
   }
 
-  /// By nearest rank, over the frames after the warm-up.
-  double percentile(double moshi_times::* stage, double share) const {
-    std::vector<double> values;
-    for (size_t i = warmup; i < times.size(); ++i) {
-      values.push_back(times[i].*stage);
-    }
-    std::sort(values.begin(), values.end());
-    return values
-        [static_cast<size_t>(
-             std::ceil(share * static_cast<double>(values.size()))) -
-         1];
+  FrameTimes timed() const {
+    return {times.begin() + warmup, times.end()};
   }
 
   double gigabytes_per_second() const {
     return static_cast<double>(info.bytes_per_frame) / 1e6 /
-        percentile(&moshi_times::total, 0.5);
+        timed().percentile(50);
   }
 
   long long late_frames() const {
-    return std::count_if(
-        times.begin() + warmup, times.end(), [&](const moshi_times& frame) {
-          return frame.total > budget_ms();
-        });
+    return timed().over(budget_ms());
   }
 };
 
@@ -159,25 +141,14 @@ Run measure(const Flags& flags) {
 std::string table(const Run& run) {
   std::string text = formatted(
       "%s, %d threads, %zu frames after %zu to warm up; the window of %d was "
-      "%s\n\n%-12s%9s%9s%9s\n",
+      "%s\n\n",
       cpu_name().c_str(),
       run.info.threads,
       run.times.size() - run.warmup,
       run.warmup,
       run.info.context,
-      run.full_window() ? "full" : "not full",
-      "ms a frame",
-      "p50",
-      "p99",
-      "worst");
-  for (const auto& [name, stage] : kStages) {
-    text += formatted(
-        "%-12s%9.2f%9.2f%9.2f\n",
-        name,
-        run.percentile(stage, 0.5),
-        run.percentile(stage, 0.99),
-        run.percentile(stage, 1));
-  }
+      run.full_window() ? "full" : "not full");
+  text += run.timed().table(12, 9, 2);
   text += formatted(
       "\nOver %g ms   %lld frames\n", run.budget_ms(), run.late_frames());
   if (run.full_window()) {
@@ -206,15 +177,15 @@ std::string json(const Run& run) {
     append_item(fields, json_string(key) + ": " + value);
   };
   const auto number = [](double value) { return formatted("%.3f", value); };
-  for (const auto& [name, stage] : kStages) {
+  for (const auto& [name, stage] : FrameTimes::kStages) {
     append_item(
         stages,
         formatted(
             R"("%s": {"p50": %.3f, "p99": %.3f, "worst": %.3f})",
             name,
-            run.percentile(stage, 0.5),
-            run.percentile(stage, 0.99),
-            run.percentile(stage, 1)));
+            run.timed().percentile(50, stage),
+            run.timed().percentile(99, stage),
+            run.timed().percentile(100, stage)));
   }
   for (const moshi_times& frame : run.times) {
     append_item(frames, number(frame.total));
