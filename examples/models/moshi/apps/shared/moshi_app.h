@@ -90,6 +90,29 @@ MOSHI_API const char* moshi_app_bench_report(
 /* `bench` may be NULL. */
 MOSHI_API void moshi_app_bench_close(moshi_app_bench* bench);
 
+/*
+ * Put these around each call that loads, runs or frees a model. exit() then
+ * waits for the call before it destroys ExecuTorch's thread pool, and another
+ * thread that enters later never returns. They nest. Between them, do not call
+ * into a JVM: it may have stopped. The self-test and the benchmark use them.
+ */
+MOSHI_API void moshi_app_enter(void);
+MOSHI_API void moshi_app_leave(void);
+
+/* As moshi_live_start and moshi_live_close, for a run that exit() stops. */
+MOSHI_API moshi_status moshi_app_live_start(
+    moshi_session* session,
+    const moshi_live_options* options,
+    moshi_live** live);
+MOSHI_API void moshi_app_live_close(moshi_live* live);
+
+/*
+ * A lock that never waits, for Swift 5, which has no atomics. `*flag` starts as
+ * 0. A claim returns 1 if it got the lock.
+ */
+MOSHI_API int32_t moshi_app_claim(int32_t* flag);
+MOSHI_API void moshi_app_release(int32_t* flag);
+
 #ifdef __cplusplus
 }
 #endif

@@ -67,6 +67,7 @@ std::string self_test(const std::filesystem::path& folder) {
 } // namespace moshi::app
 
 moshi_status moshi_app_self_test(const char* folder, const char** report) {
+  const moshi::app::Entered entered;
   return moshi::app::guarded(__func__, folder && report, [&] {
     thread_local std::string text;
     text = moshi::app::self_test(folder);

@@ -25,6 +25,18 @@ struct Failure {
   std::string message;
 };
 
+/// exit() waits for as long as this lives.
+struct Entered {
+  Entered() {
+    moshi_app_enter();
+  }
+  ~Entered() {
+    moshi_app_leave();
+  }
+  Entered(const Entered&) = delete;
+  Entered& operator=(const Entered&) = delete;
+};
+
 inline moshi_status checked(moshi_status status) {
   if (status < 0) {
     throw Failure{status, moshi_last_error()};

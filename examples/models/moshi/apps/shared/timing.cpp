@@ -124,6 +124,7 @@ moshi_status moshi_app_bench_open(
     moshi_session* session,
     int32_t frames,
     moshi_app_bench** bench) {
+  const Entered entered;
   return guarded(__func__, session && bench, [&] {
     *bench = nullptr;
     if (frames < 1) {
@@ -145,6 +146,7 @@ moshi_status moshi_app_bench_open(
 }
 
 moshi_status moshi_app_bench_step(moshi_app_bench* bench, double* progress) {
+  const Entered entered;
   return guarded(__func__, bench && progress, [&] {
     if (bench->times.size() < bench->frames) {
       bench->times.push_back(run_frame(*bench));
