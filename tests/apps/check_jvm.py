@@ -21,14 +21,26 @@ CASES = [
 ]
 
 
+@pytest.fixture(scope="module")
+def unforgiving(tmp_path_factory):
+    """An environment in which a use of freed memory shows, also at exit."""
+    library = tmp_path_factory.mktemp("exit") / "slow_exit.so"
+    run("gcc", "-shared", "-fPIC", "-o", library, ROOT / "tests/apps/slow_exit.c")
+    return os.environ | {
+        "LD_PRELOAD": str(library),
+        "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0",
+    }
+
+
 @pytest.fixture
-def java(classes, native_build, self_test, tmp_path):
+def java(classes, native_build, self_test, unforgiving, tmp_path):
     def call(case, bundle=self_test):
         return attempt(
             *("java", "-Xcheck:jni", "-cp", classes),
+            f"-XX:ErrorFile={tmp_path}/crash.log",
             f"-Djava.library.path={native_build}",
             *("executorch.moshi.demo.Check", case, bundle, tmp_path),
-            env=os.environ | {"LC_ALL": "C.UTF-8"},
+            env=unforgiving | {"LC_ALL": "C.UTF-8"},
         )
 
     return call
@@ -36,9 +48,11 @@ def java(classes, native_build, self_test, tmp_path):
 
 @pytest.mark.parametrize("case", CASES)
 def test_case(java, case):
-    result = java(case)
-    # -Xcheck:jni only prints most of what it finds, so nothing else may be there.
-    assert (result.returncode, result.stdout) == (0, "passed\n"), result.stdout
+    # An exit races with the other threads, so one run could be lucky.
+    for _ in range(5 if case.startswith("Exit") else 1):
+        result = java(case)
+        # -Xcheck:jni only prints most of what it finds, so nothing else may be there.
+        assert (result.returncode, result.stdout) == (0, "passed\n"), result.stdout
 
 
 def test_a_case_can_fail(java, self_test, tmp_path_factory):

@@ -246,13 +246,13 @@ public final class LibraryCases {
     }
   }
 
-  private static Session greedy(File folder) {
+  static Session greedy(File folder) {
     Session.Options options = new Session.Options();
     options.temperature = 0;
     return new Session(folder, options);
   }
 
-  private static String translate(Session session, List<Float> audio) throws IOException {
+  static String translate(Session session, List<Float> audio) throws IOException {
     session.push(clip(), clip().length);
     session.finish();
     StringBuilder text = new StringBuilder();
@@ -281,7 +281,7 @@ public final class LibraryCases {
     return false;
   }
 
-  private static void refuses(Kind kind, String words, Body body) {
+  static void refuses(Kind kind, String words, Body body) {
     equal(kind, fails(MoshiException.class, words, body).kind);
   }
 }

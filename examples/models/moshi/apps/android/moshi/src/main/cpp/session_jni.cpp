@@ -13,12 +13,42 @@
 
 using namespace moshi::jni;
 
+constexpr auto model_at = pointer<moshi_model>;
 constexpr auto session_at = pointer<moshi_session>;
 constexpr auto live_at = pointer<moshi_live>;
+
+namespace {
+
+/// A call that exit() waits for. Its arguments are made before that, and its
+/// result is used after: JNI never returns once the JVM has stopped.
+template <typename Function, typename... Arguments>
+auto entered(Function function, const Arguments&... arguments) {
+  struct Leave {
+    ~Leave() {
+      moshi_app_leave();
+    }
+  } leave;
+  moshi_app_enter();
+  return function(arguments...);
+}
+
+} // namespace
+
+MOSHI_JNI(jlong, modelOpen)
+(JNIEnv* env, jclass, jbyteArray path, jint threads) {
+  moshi_model* model = nullptr;
+  ok(env, entered(moshi_model_open, Text(env, path), threads, &model));
+  return handle(model);
+}
+
+MOSHI_JNI(void, modelClose)(JNIEnv*, jclass, jlong model) {
+  entered(moshi_model_close, model_at(model));
+}
 
 MOSHI_JNI(jlong, open)
 (JNIEnv* env,
  jclass,
+ jlong model,
  jbyteArray path,
  jfloat temperature,
  jint top_k,
@@ -34,12 +64,14 @@ MOSHI_JNI(jlong, open)
   options.threads = threads;
   options.cfg_coef = cfg_coef;
   moshi_session* session = nullptr;
-  ok(env, moshi_open(Text(env, path), &options, &session));
+  ok(env,
+     model ? entered(moshi_model_session, model_at(model), &options, &session)
+           : entered(moshi_open, Text(env, path), &options, &session));
   return handle(session);
 }
 
 MOSHI_JNI(void, close)(JNIEnv*, jclass, jlong session) {
-  moshi_close(session_at(session));
+  entered(moshi_close, session_at(session));
 }
 
 MOSHI_JNI(jbyteArray, info)
@@ -62,24 +94,34 @@ MOSHI_JNI(jbyteArray, info)
 MOSHI_JNI(void, push)
 (JNIEnv* env, jclass, jlong session, jfloatArray array, jint count) {
   if (const Samples pcm(env, array, JNI_ABORT); pcm.data) {
-    ok(env, moshi_push(session_at(session), pcm.data, count));
+    ok(env, entered(moshi_push, session_at(session), pcm.data, count));
   }
 }
 
 MOSHI_JNI(void, pushText)(JNIEnv* env, jclass, jlong session, jbyteArray text) {
-  ok(env, moshi_push_text(session_at(session), Text(env, text)));
+  ok(env, entered(moshi_push_text, session_at(session), Text(env, text)));
 }
 
 MOSHI_JNI(void, nextSpeaker)(JNIEnv* env, jclass, jlong session) {
-  ok(env, moshi_next_speaker(session_at(session)));
+  ok(env, entered(moshi_next_speaker, session_at(session)));
 }
 
 MOSHI_JNI(void, finish)(JNIEnv* env, jclass, jlong session) {
-  ok(env, moshi_finish(session_at(session)));
+  ok(env, entered(moshi_finish, session_at(session)));
 }
 
 MOSHI_JNI(void, reset)(JNIEnv* env, jclass, jlong session) {
-  ok(env, moshi_reset(session_at(session)));
+  ok(env, entered(moshi_reset, session_at(session)));
+}
+
+MOSHI_JNI(void, resetSeed)(JNIEnv* env, jclass, jlong session, jlong seed) {
+  ok(env,
+     entered(
+         moshi_reset_seed, session_at(session), static_cast<uint64_t>(seed)));
+}
+
+MOSHI_JNI(void, cancel)(JNIEnv*, jclass, jlong session) {
+  moshi_cancel(session_at(session));
 }
 
 MOSHI_JNI(jbyteArray, pull)
@@ -90,7 +132,7 @@ MOSHI_JNI(jbyteArray, pull)
   }
   moshi_output output{};
   const moshi_status status =
-      moshi_pull(session_at(session), pcm.data, pcm.size, &output);
+      entered(moshi_pull, session_at(session), pcm.data, pcm.size, &output);
   if (!ok(env, status)) {
     return nullptr;
   }
@@ -115,20 +157,22 @@ MOSHI_JNI(void, setVoiceFiles)
       return;
     }
   }
-  ok(env, moshi_set_voice_files(session_at(session), paths.get(), count));
+  ok(env,
+     entered(moshi_set_voice_files, session_at(session), paths.get(), count));
 }
 
 MOSHI_JNI(void, setVoiceAudio)
 (JNIEnv* env, jclass, jlong session, jfloatArray array) {
   if (const Samples pcm(env, array, JNI_ABORT); pcm.data) {
-    ok(env, moshi_set_voice_audio(session_at(session), pcm.data, pcm.size));
+    ok(env,
+       entered(moshi_set_voice_audio, session_at(session), pcm.data, pcm.size));
   }
 }
 
 MOSHI_JNI(void, setPrompt)
 (JNIEnv* env, jclass, jlong session, jbyteArray array) {
   if (const Text text(env, array); text) {
-    ok(env, moshi_set_prompt(session_at(session), text, nullptr, 0));
+    ok(env, entered(moshi_set_prompt, session_at(session), text, nullptr, 0));
   }
 }
 
@@ -138,7 +182,7 @@ MOSHI_JNI(jlong, liveStart)
   options.jitter_ms = jitter_ms;
   options.max_lag_ms = max_lag_ms;
   moshi_live* live = nullptr;
-  ok(env, moshi_live_start(session_at(session), &options, &live));
+  ok(env, moshi_app_live_start(session_at(session), &options, &live));
   return handle(live);
 }
 
@@ -216,5 +260,5 @@ MOSHI_JNI(jbyteArray, liveStats)
 }
 
 MOSHI_JNI(void, liveClose)(JNIEnv*, jclass, jlong live) {
-  moshi_live_close(live_at(live));
+  moshi_app_live_close(live_at(live));
 }

@@ -11,6 +11,7 @@ package executorch.moshi;
 public final class Benchmark implements Session.Borrower {
   private final Session session;
   private long handle;
+  private volatile boolean closing;
 
   Benchmark(Session session, long handle) {
     this.session = session;
@@ -27,18 +28,21 @@ public final class Benchmark implements Session.Borrower {
     return Native.text(Native.benchReport(handle(), Native.utf8(title)));
   }
 
-  /** Gives the session back. Reset it before streaming again. */
+  /** Waits for the frame in progress, and gives the session back. Reset it before streaming. */
   @Override
-  public synchronized void close() {
-    if (handle != 0) {
-      Native.benchClose(handle);
-      handle = 0;
-      session.takeBack();
+  public void close() {
+    closing = true;
+    synchronized (this) {
+      if (handle != 0) {
+        Native.benchClose(handle);
+        handle = 0;
+        session.takeBack();
+      }
     }
   }
 
   private long handle() {
-    if (handle == 0) {
+    if (closing || handle == 0) {
       throw new IllegalStateException("the benchmark is closed");
     }
     return handle;

@@ -17,7 +17,9 @@ public final class MoshiException extends RuntimeException {
     BUNDLE,
     MEMORY,
     RUNTIME,
-    UNSUPPORTED
+    UNSUPPORTED,
+    /** By {@link Session#cancel}. */
+    CANCELLED
   }
 
   public final Kind kind;

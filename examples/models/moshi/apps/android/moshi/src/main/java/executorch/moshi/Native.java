@@ -57,7 +57,13 @@ final class Native {
     }
   }
 
+  static native long modelOpen(byte[] path, int threads);
+
+  static native void modelClose(long model);
+
+  /** A session of {@code model} or, if that is 0, of the bundle at {@code path}. */
   static native long open(
+      long model,
       byte[] path,
       float temperature,
       int topK,
@@ -79,6 +85,10 @@ final class Native {
   static native void finish(long session);
 
   static native void reset(long session);
+
+  static native void resetSeed(long session, long seed);
+
+  static native void cancel(long session);
 
   static native byte[] pull(long session, float[] pcm, double[] numbers);
 

@@ -11,10 +11,11 @@ import java.io.File;
 import java.util.Locale;
 
 /**
- * A loaded bundle, and one stream through it. Audio is mono float at {@link #sampleRate}.
+ * One stream through a model. Audio is mono float at {@link #sampleRate}.
  *
- * <p>Any thread may call it, and calls wait for each other. Opening and {@link #pull} take long, so
- * keep them off the main thread. The runner's failures are {@link MoshiException}s.
+ * <p>Any thread may call it, and all calls but {@link #cancel} wait for each other. Opening and
+ * {@link #pull} take long, so keep them off the main thread. The runner's failures are {@link
+ * MoshiException}s.
  */
 public final class Session implements AutoCloseable {
   public enum Task {
@@ -80,17 +81,26 @@ public final class Session implements AutoCloseable {
   public final boolean needsVoiceFiles;
   public final boolean takesPrompt;
 
+  // Either this lock or `this` keeps the handle open. Closing takes both.
+  private final Object cancelling = new Object();
   private long handle;
+  private volatile boolean closing;
   private volatile Borrower borrower;
 
   public Session(File bundle) {
     this(bundle, new Options());
   }
 
+  /** Loads the bundle for this session alone. A {@link Model} loads it once for many. */
   public Session(File bundle, Options options) {
+    this(0, Native.utf8(bundle), options);
+  }
+
+  Session(long model, byte[] bundle, Options options) {
     handle =
         Native.open(
-            Native.utf8(bundle),
+            model,
+            bundle,
             options.temperature,
             options.topK,
             options.seed,
@@ -139,6 +149,22 @@ public final class Session implements AutoCloseable {
     Native.reset(handle());
   }
 
+  /** The same with another seed, which later resets keep. */
+  public synchronized void reset(long seed) {
+    Native.resetSeed(handle(), seed);
+  }
+
+  /**
+   * Ends the stream, without waiting for the frame in progress. Until a new stream starts, what
+   * feeds or runs it throws {@link MoshiException.Kind#CANCELLED}; a {@link Live} throws that from
+   * {@link Live#poll} once it next does either. On a closed session this does nothing.
+   */
+  public void cancel() {
+    synchronized (cancelling) {
+      Native.cancel(handle);
+    }
+  }
+
   /** One .safetensors embedding for each speaker. This starts a new stream. */
   public synchronized void setVoiceFiles(File... files) {
     byte[][] paths = new byte[files.length][];
@@ -173,15 +199,23 @@ public final class Session implements AutoCloseable {
     return lend(new Benchmark(this, Native.benchOpen(handle(), frames)));
   }
 
-  /** Also closes a {@link Live} or {@link Benchmark} that is still open. */
+  /** Waits for the frame in progress. Also closes an open {@link Live} or {@link Benchmark}. */
   @Override
-  public synchronized void close() {
-    Borrower open = borrower;
-    if (open != null) {
-      open.close();
+  public void close() {
+    // First, because monitors are not fair: a thread that pulls in a loop could keep its turn.
+    closing = true;
+    synchronized (this) {
+      Borrower lent = borrower;
+      if (lent != null) {
+        lent.close();
+      }
+      long open;
+      synchronized (cancelling) {
+        open = handle;
+        handle = 0;
+      }
+      Native.close(open);
     }
-    Native.close(handle);
-    handle = 0;
   }
 
   /** Takes no lock, because a borrower calls it while holding its own. */
@@ -195,7 +229,7 @@ public final class Session implements AutoCloseable {
   }
 
   private long handle() {
-    if (handle == 0) {
+    if (closing || handle == 0) {
       throw new IllegalStateException("the session is closed");
     }
     if (borrower != null) {
