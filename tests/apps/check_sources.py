@@ -108,7 +108,7 @@ def test_every_c_function_that_swift_calls_is_defined(native_build, declarations
             r"^\w+ (moshi_\w+)\(", (C_MODULE / "moshi_audio.c").read_text(), re.M
         )
     )
-    assert "moshi_live_start" in called
+    assert "moshi_app_live_start" in called
     assert called - declarations[1] <= set(defined.split())
 
 

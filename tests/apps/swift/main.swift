@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// The Swift library and the app's controller, on Linux: check SELF_TEST SCRATCH
+// The Swift library and the app's controller, on Linux: check SELF_TEST SCRATCH [EXIT_DURING]
 
 import Foundation
 import Moshi
@@ -18,30 +18,32 @@ let clip = try Data(contentsOf: bundle.appendingPathComponent("clip.f32")).withU
 let clipText = try String(contentsOf: bundle.appendingPathComponent("clip.txt"), encoding: .utf8)
   .trimmingCharacters(in: .whitespacesAndNewlines)
 
-func expect(_ condition: Bool, _ context: Any = "", line: Int = #line) {
+func expect(_ condition: Bool, _ context: Any = "", file: String = #fileID, line: Int = #line) {
   if !condition {
-    print("main.swift:\(line) failed: \(context)")
+    print("\(file):\(line) failed: \(context)")
     exit(1)
   }
 }
 
-func refuses(_ kind: MoshiError.Kind, _ words: String, line: Int = #line, _ body: () throws -> Void)
-{
+func refuses(
+  _ kind: MoshiError.Kind, _ words: String, file: String = #fileID, line: Int = #line,
+  _ body: () throws -> Void
+) {
   do {
     try body()
-    expect(false, "nothing was thrown", line: line)
+    expect(false, "nothing was thrown", file: file, line: line)
   } catch {
     let fits = (error as? MoshiError)?.kind == kind && error.localizedDescription.contains(words)
-    expect(fits, error, line: line)
+    expect(fits, error, file: file, line: line)
   }
 }
 
 /// The limit only turns a hang into a failure.
-func until(line: Int = #line, _ condition: () -> Bool) {
+func until(file: String = #fileID, line: Int = #line, _ condition: () -> Bool) {
   var tries = 0
   while !condition() {
     tries += 1
-    expect(tries < 20_000, "it never happened", line: line)
+    expect(tries < 20_000, "it never happened", file: file, line: line)
     usleep(5000)
   }
 }
@@ -168,6 +170,12 @@ func checkApp() {
   wait(.ready, "takes no voice")
 }
 
-try checkLibrary()
-checkApp()
-print("2 passed, 0 failed")
+if CommandLine.arguments.count > 3 {
+  try exit(during: CommandLine.arguments[3])
+}
+let checks = [
+  checkLibrary, checkSharedModel, checkClosingOrders, checkCancel, checkClosingUnderThreads,
+  checkOneLiveOnManyThreads, checkApp,
+]
+try checks.forEach { try $0() }
+print("\(checks.count) passed, 0 failed")

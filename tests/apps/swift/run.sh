@@ -5,9 +5,11 @@
 # LICENSE file in the root directory of this source tree.
 
 # Builds the iOS core for Linux, and runs the Swift that needs no iOS against it.
-# It needs swiftc 5.9 or newer, which is why it is not part of .ci/apps.
+# It needs swiftc 6, which is why it is not part of .ci/apps. Debian 13 has
+# one in the package swiftlang.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
+swiftc --version
 ios=$PWD/examples/models/moshi/apps/ios
 build=$PWD/build/apps/swift
 python=$PWD/.venv/bin/python
@@ -20,17 +22,27 @@ cmake --build "$build" --target moshi_core sentencepiece-static
 
 echo "module CMoshi { header \"$ios/Moshi/Sources/CMoshi/include/moshi_app.h\" export * }" >"$build/module.modulemap"
 swift=(swiftc -swift-version 5 -warnings-as-errors -I "$build")
-"${swift[@]}" -module-name Moshi -emit-module -emit-module-path "$build/Moshi.swiftmodule" \
+"${swift[@]}" -module-name Moshi -enable-testing -emit-module -emit-module-path "$build/Moshi.swiftmodule" \
   -emit-library -static -o "$build/libMoshi.a" \
-  "$ios"/Moshi/Sources/Moshi/{Benchmark,Live,ModelBundle,MoshiError,Session}.swift
+  "$ios"/Moshi/Sources/Moshi/{Benchmark,Handle,Live,Model,ModelBundle,MoshiError,Session}.swift
 
 # The wheel's libraries stand in for the SwiftPM products.
 wheel=$("$python" -c 'import importlib.metadata as m; print(m.distribution("executorch").locate_file("executorch/lib"))')
-"${swift[@]}" -o "$build/check" tests/apps/swift/main.swift "$ios"/App/{Controller,Screen}.swift \
+"${swift[@]}" -o "$build/check" tests/apps/swift/*.swift "$ios"/App/{Controller,Screen}.swift \
   -L "$build" -L "$build/sentencepiece/src" -L "$wheel" -Xlinker -rpath -Xlinker "$wheel" \
   -lMoshi -lmoshi_core -lsentencepiece -Xlinker --no-as-needed \
   -lexecutorch -lexecutorch_{backend_xnnpack,kernels_optimized,threadpool} -lstdc++
 
+# A use of freed memory then shows, also at exit.
+cc -shared -fPIC -o "$build/slow_exit.so" tests/apps/slow_exit.c
+check=(timeout 600 env LD_PRELOAD="$build/slow_exit.so"
+  GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0
+  "$build/check" "$build/self-test" "$build/scratch")
+
 rm -rf "$build/scratch"
-"$build/check" "$build/self-test" "$build/scratch"
+"${check[@]}"
+# An exit races with the other threads, so one run could be lucky.
+for during in {frame,load,live}{,,,,}; do
+  "${check[@]}" "$during"
+done
 swift package --package-path "$ios/Moshi" --scratch-path "$build/package" dump-package >/dev/null

@@ -10,12 +10,14 @@ import CMoshi
 /// Times a session, one frame for each `step`. Reset the session before streaming again.
 public final class Benchmark {
   private let session: Session
-  private var pointer: OpaquePointer?
+  private let pointer: OpaquePointer?
 
   /// It times `frames` frames, after those that fill the window.
   public init(_ session: Session, frames: Int32) throws {
+    var opened: OpaquePointer?
+    try session.call { moshi_app_bench_open($0, frames, &opened) }
     self.session = session
-    try check(moshi_app_bench_open(session.handle(), frames, &pointer))
+    pointer = opened
   }
 
   deinit {
@@ -24,14 +26,15 @@ public final class Benchmark {
 
   /// Returns the progress, which is exactly 1 once it is done.
   public func step() throws -> Double {
-    _ = try session.handle()
     var progress = 0.0
-    try check(moshi_app_bench_step(pointer, &progress))
+    try session.call { _ in moshi_app_bench_step(pointer, &progress) }
     return progress
   }
 
   /// A plain-text report of the frames so far.
   public func report(title: String) -> String {
-    string(moshi_app_bench_report(pointer, title))
+    session.handle.inTurn { string(moshi_app_bench_report(pointer, title)) }
   }
 }
+
+extension Benchmark: @unchecked Sendable {}

@@ -6,11 +6,13 @@
  */
 
 import CMoshi
+import Foundation
 
 /// Runs a session in real time, on a thread of its own. moshi_live.h has the policy for a slow
 /// device.
 ///
-/// `write` and `read` are safe in an audio callback. Call the rest where the session is used.
+/// Any thread may call it. `write` and `read` are safe in an audio callback, so they never wait: one
+/// that meets another of its kind, or a `PhoneAudio`, moves no samples.
 public final class Live {
   public enum Event: Equatable {
     /// To be appended to the transcript.
@@ -23,8 +25,13 @@ public final class Live {
   }
 
   public let session: Session
-  private(set) var pointer: OpaquePointer?
-  private var isRunning = false
+  /// Freed only with this object, so that no callback can outlive it.
+  let pointer: OpaquePointer?
+  /// Each audio queue takes one thread at a time.
+  let writer = Claim()
+  let reader = Claim()
+  /// An event's text lasts until the next poll.
+  private let polling = NSLock()
 
   /// The stream goes on from where it is. The session is lent until `stop`.
   public init(_ session: Session, jitterMs: Int32 = 60, maxLagMs: Int32 = 1000) throws {
@@ -32,26 +39,30 @@ public final class Live {
     var options = moshi_live_default_options()
     options.jitter_ms = jitterMs
     options.max_lag_ms = maxLagMs
-    try check(moshi_live_start(session.handle(), &options, &pointer))
-    session.isLent = true
-    isRunning = true
+    pointer = try session.lend(options)
   }
 
   deinit {
     stop()
-    moshi_live_close(pointer)
+    moshi_app_live_close(pointer)
   }
 
   /// Queues input, and returns how many samples it took.
   @discardableResult
   public func write(_ pcm: UnsafeBufferPointer<Float>) -> Int {
-    moshi_live_write(pointer, pcm.baseAddress, pcm.count)
+    guard writer.take() else { return 0 }
+    defer { writer.release() }
+    return moshi_live_write(pointer, pcm.baseAddress, pcm.count)
   }
 
   /// Fills `pcm`, and returns how many samples are the model's. The rest are silence.
   @discardableResult
   public func read(into pcm: UnsafeMutableBufferPointer<Float>) -> Int {
-    moshi_live_read(pointer, pcm.baseAddress, pcm.count)
+    guard reader.take() else {
+      return moshi_live_read(nil, pcm.baseAddress, pcm.count)  // silence
+    }
+    defer { reader.release() }
+    return moshi_live_read(pointer, pcm.baseAddress, pcm.count)
   }
 
   /// For synthesis. The last few words are spoken only after `finish`.
@@ -70,6 +81,8 @@ public final class Live {
 
   /// The next event, or nil if none is waiting. If the model has failed, this throws why, once.
   public func poll() throws -> Event? {
+    polling.lock()
+    defer { polling.unlock() }
     var event = moshi_live_event()
     if moshi_live_poll(pointer, &event) == 0 {
       return nil
@@ -80,7 +93,7 @@ public final class Live {
     case MOSHI_LIVE_WORD: return .word(text, start: event.start, end: event.end)
     case MOSHI_LIVE_END_OF_TURN: return .endOfTurn
     case MOSHI_LIVE_END: return .end
-    default: throw MoshiError(.init(rawValue: event.status) ?? .runtime, text)
+    default: throw MoshiError(status: event.status, text)
     }
   }
 
@@ -99,10 +112,41 @@ public final class Live {
 
   /// Waits for the frame in progress, and gives the session back.
   public func stop() {
-    if isRunning {
-      moshi_live_stop(pointer)
-      isRunning = false
-      session.isLent = false
+    moshi_live_stop(pointer)
+    session.takeBack(from: pointer)
+  }
+}
+
+extension Live: @unchecked Sendable {}
+
+/// A lock that never waits.
+final class Claim {
+  private let flag = UnsafeMutablePointer<Int32>.allocate(capacity: 1)
+
+  init() { flag.initialize(to: 0) }
+  deinit { flag.deallocate() }
+
+  func take() -> Bool { moshi_app_claim(flag) != 0 }
+  func release() { moshi_app_release(flag) }
+}
+
+/// Keeps both audio queues of a `Live` for callbacks in C, for as long as it lives.
+final class Reservation {
+  let live: Live
+
+  init(_ live: Live) throws {
+    let writes = live.writer.take()
+    guard writes && live.reader.take() else {
+      if writes {
+        live.writer.release()
+      }
+      throw MoshiError(.argument, "this Live already has an audio device; let go of that first")
     }
+    self.live = live
+  }
+
+  deinit {
+    live.writer.release()
+    live.reader.release()
   }
 }

@@ -10,7 +10,7 @@ import Foundation
 
 /// The message names the cause and the cure.
 public struct MoshiError: LocalizedError {
-  /// The errors in moshi_status.
+  /// The errors in moshi_status. It gains no case, which would break an exhaustive switch.
   public enum Kind: Int32, Sendable {
     case argument = -1
     case bundle = -2
@@ -22,17 +22,24 @@ public struct MoshiError: LocalizedError {
   public let kind: Kind
   public let message: String
   public var errorDescription: String? { message }
+  /// It comes of `Session.cancel`. The kind is then `.runtime`, which has the same cure.
+  public private(set) var isCancelled = false
 
   public init(_ kind: Kind, _ message: String) {
     self.kind = kind
     self.message = message
+  }
+
+  init(status: Int32, _ message: String) {
+    self.init(Kind(rawValue: status) ?? .runtime, message)
+    isCancelled = status == MOSHI_ERROR_CANCELLED.rawValue
   }
 }
 
 @discardableResult
 func check(_ status: moshi_status) throws -> moshi_status {
   if status.rawValue < 0 {
-    throw MoshiError(.init(rawValue: status.rawValue) ?? .runtime, string(moshi_last_error()))
+    throw MoshiError(status: status.rawValue, string(moshi_last_error()))
   }
   return status
 }

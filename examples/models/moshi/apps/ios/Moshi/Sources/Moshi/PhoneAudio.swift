@@ -9,13 +9,13 @@ import AVFoundation
 import CMoshi
 
 /// Connects a `Live` to the microphone and the loudspeaker, with echo cancellation, for as long as
-/// this object lives. Ask for the microphone first.
+/// this object lives. Ask for the microphone first. A `Live` takes one at a time.
 public final class PhoneAudio {
-  private let live: Live
+  private let reservation: Reservation
   private var pointer: OpaquePointer?
 
   public init(_ live: Live) throws {
-    self.live = live
+    reservation = try Reservation(live)
     let microphone = live.session.task != "synthesis"
     let system = AVAudioSession.sharedInstance()
     if microphone {

@@ -8,9 +8,10 @@
 import CMoshi
 import Foundation
 
-/// A loaded bundle, and one stream through it. Audio is mono float at `sampleRate`.
+/// One stream through a model. Audio is mono float at `sampleRate`.
 ///
-/// Use it from one thread at a time, and not the main one: opening and `pull` take long.
+/// Any thread may call it, and all calls but `cancel` wait for each other. Opening and `pull` take
+/// long, so keep them off the main thread.
 public final class Session {
   /// A nil takes the bundle's own.
   public struct Options {
@@ -27,6 +28,19 @@ public final class Session {
     public var cfgCoef: Float?
 
     public init() {}
+
+    var native: moshi_options {
+      var chosen = moshi_default_options()
+      chosen.temperature = temperature ?? -1
+      chosen.text_temperature = chosen.temperature
+      chosen.top_k = topK ?? -1
+      chosen.text_top_k = chosen.top_k
+      chosen.seed = seed
+      chosen.max_tail_seconds = maxTailSeconds
+      chosen.threads = threads
+      chosen.cfg_coef = cfgCoef ?? -1
+      return chosen
+    }
   }
 
   public enum Output {
@@ -36,68 +50,83 @@ public final class Session {
   }
 
   /// "translation", "dialogue", "transcription", "synthesis" or "codec"
-  public var task: String { string(info.task) }
+  public var task: String { taskName }
   public var sampleRate: Int { Int(info.sample_rate) }
   public var frameSize: Int { Int(info.frame_size) }
   public var needsVoiceFiles: Bool { info.voice == MOSHI_VOICE_FILES.rawValue }
   public var takesPrompt: Bool { info.has_prompt != 0 }
 
-  /// A `Live` has the session to itself.
-  var isLent = false
-  private var pointer: OpaquePointer?
-  private var info = moshi_info()
+  let handle: Handle
+  private let info: moshi_info
+  private let taskName: String
+  /// The `Live` that has the session to itself. The handle's turn guards it.
+  private var borrower: OpaquePointer?
 
-  public init(bundle: URL, options: Options = Options()) throws {
-    var chosen = moshi_default_options()
-    chosen.temperature = options.temperature ?? -1
-    chosen.text_temperature = chosen.temperature
-    chosen.top_k = options.topK ?? -1
-    chosen.text_top_k = chosen.top_k
-    chosen.seed = options.seed
-    chosen.max_tail_seconds = options.maxTailSeconds
-    chosen.threads = options.threads
-    chosen.cfg_coef = options.cfgCoef ?? -1
-    try check(moshi_open(bundle.path, &chosen, &pointer))
-    try check(moshi_get_info(pointer, &info))
+  /// Loads the bundle for this session alone. A `Model` loads it once for many.
+  public convenience init(bundle: URL, options: Options = Options()) throws {
+    var chosen = options.native
+    try self.init(Handle("session") { moshi_open(bundle.path, &chosen, &$0) })
+  }
+
+  init(_ handle: Handle) throws {
+    var info = moshi_info()
+    try check(handle.use { moshi_get_info($0, &info) })
+    self.handle = handle
+    self.info = info
+    taskName = string(info.task)
   }
 
   deinit {
-    moshi_close(pointer)
+    close()
   }
 
   public func push(_ pcm: [Float]) throws {
-    try check(moshi_push(handle(), pcm, pcm.count))
+    try call { moshi_push($0, pcm, pcm.count) }
   }
 
   /// For synthesis. A word ends at white space.
   public func push(text: String) throws {
-    try check(moshi_push_text(handle(), whole(text)))
+    try call { try moshi_push_text($0, whole(text)) }
   }
 
   /// Gives the text that follows to the other of two speakers.
   public func nextSpeaker() throws {
-    try check(moshi_next_speaker(handle()))
+    try call { moshi_next_speaker($0) }
   }
 
   /// Ends the input.
   public func finish() throws {
-    try check(moshi_finish(handle()))
+    try call { moshi_finish($0) }
   }
 
   /// Runs at most one frame. The first frames give no audio.
   public func pull() throws -> Output {
-    var pcm = [Float](repeating: 0, count: frameSize)
-    var output = moshi_output()
-    let status = try check(moshi_pull(handle(), &pcm, frameSize, &output))
-    if status == MOSHI_OK {
-      return .frame(pcm: Array(pcm.prefix(output.samples)), text: string(output.text))
+    try use {
+      var pcm = [Float](repeating: 0, count: frameSize)
+      var output = moshi_output()
+      let status = try check(moshi_pull($0, &pcm, frameSize, &output))
+      if status == MOSHI_OK {
+        return .frame(pcm: Array(pcm.prefix(output.samples)), text: string(output.text))
+      }
+      return status == MOSHI_END ? .end : .needInput
     }
-    return status == MOSHI_END ? .end : .needInput
   }
 
   /// Starts a new stream, with the same seed, voice and prompt.
   public func reset() throws {
-    try check(moshi_reset(handle()))
+    try call { moshi_reset($0) }
+  }
+
+  /// The same with another seed, which later resets keep.
+  public func reset(seed: UInt64) throws {
+    try call { moshi_reset_seed($0, seed) }
+  }
+
+  /// Ends the stream, without waiting for the frame in progress. Until a new stream starts, what
+  /// feeds or runs it throws an error that `isCancelled`; a `Live` throws that from `poll` once it
+  /// next does either. On a closed session this does nothing.
+  public func cancel() {
+    handle.interrupt { moshi_cancel($0) }
   }
 
   /// One .safetensors embedding for each speaker. This starts a new stream.
@@ -105,23 +134,56 @@ public final class Session {
     let copies: [UnsafeMutablePointer<CChar>?] = files.map { strdup($0.path) }
     defer { copies.forEach { free($0) } }
     let paths: [UnsafePointer<CChar>?] = copies.map { UnsafePointer($0) }
-    try check(moshi_set_voice_files(handle(), paths, paths.count))
+    try call { moshi_set_voice_files($0, paths, paths.count) }
   }
 
   /// A recording to imitate, or an empty array for none. This starts a new stream.
   public func setVoice(audio: [Float]) throws {
-    try check(moshi_set_voice_audio(handle(), audio, audio.count))
+    try call { moshi_set_voice_audio($0, audio, audio.count) }
   }
 
   /// PersonaPlex's role. This starts a new stream.
   public func setPrompt(_ text: String) throws {
-    try check(moshi_set_prompt(handle(), whole(text), nil, 0))
+    try call { try moshi_set_prompt($0, whole(text), nil, 0) }
   }
 
-  func handle() throws -> OpaquePointer? {
-    if isLent {
-      throw MoshiError(.argument, "stop the session's Live first")
+  /// Waits for the frame in progress, stops its `Live`, and frees it now, not with its last owner.
+  public func close() {
+    handle.close {
+      moshi_live_stop(borrower)
+      moshi_close($0)
     }
-    return pointer
+  }
+
+  func call(_ body: (OpaquePointer?) throws -> moshi_status) throws {
+    try check(use(body))
+  }
+
+  func lend(_ options: moshi_live_options) throws -> OpaquePointer? {
+    var options = options
+    return try use {
+      try check(moshi_app_live_start($0, &options, &borrower))
+      return borrower
+    }
+  }
+
+  /// `live` has stopped. By now, another may have the session.
+  func takeBack(from live: OpaquePointer?) {
+    handle.inTurn {
+      if borrower == live {
+        borrower = nil
+      }
+    }
+  }
+
+  private func use<Value>(_ body: (OpaquePointer?) throws -> Value) throws -> Value {
+    try handle.use {
+      if borrower != nil {
+        throw MoshiError(.argument, "stop the session's Live first")
+      }
+      return try body($0)
+    }
   }
 }
+
+extension Session: @unchecked Sendable {}
