@@ -6,6 +6,7 @@
 # Adds ExecuTorch from source, because its AAR has no C++ API.
 
 # Keep this at the version of the executorch wheel that exports the bundles.
+# Its optimised kernels include PyTorch's headers, and may need those of 2.14.
 set(MOSHI_EXECUTORCH_TAG v1.5.1 CACHE STRING "The release of ExecuTorch to clone")
 set(MOSHI_EXECUTORCH_SOURCE "" CACHE PATH "A checkout to use in its place")
 
