@@ -5,6 +5,7 @@
 
 """Checkpoints, bundles and builds. Test processes share whatever is slow to make."""
 
+import gc
 import json
 import os
 import pickle
@@ -63,6 +64,12 @@ def _all_cores():
         yield
     finally:
         os.sched_setaffinity(0, before)
+
+
+@pytest.fixture
+def no_model_left_open():
+    """One that an earlier test dropped would fix the number of threads."""
+    gc.collect()
 
 
 @pytest.fixture

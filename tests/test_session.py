@@ -22,7 +22,7 @@ def sampled(hibiki_bundle, pcm):
 
 
 def test_a_seed_repeats_a_run_and_another_seed_does_not(
-    hibiki_bundle, pcm, sampled, all_cores
+    hibiki_bundle, pcm, sampled, all_cores, no_model_left_open
 ):
     for seed, threads in ((7, 1), (7, 2), (8, 2)):
         with Session(hibiki_bundle, seed=seed, threads=threads) as session:

@@ -9,6 +9,7 @@ import asyncio
 import ctypes
 import gc
 import itertools
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -23,12 +24,6 @@ from .conftest import call
 from .test_session import same
 
 pytestmark = pytest.mark.usefixtures("all_cores")
-
-
-@pytest.fixture
-def no_model_left_open():
-    """One that an earlier test dropped would fix the number of threads."""
-    gc.collect()
 
 
 def together(function, items):
@@ -80,6 +75,15 @@ def test_a_program_with_state_is_not_shared(stored, pcm):
                 assert [
                     Output.join(s).frames for s in zip(*steps, strict=True)
                 ] == alone
+
+
+def test_a_bundle_replaced_under_a_model_is_not_mixed_in(stored, tmp_path):
+    bundle = shutil.copytree(stored / "stt", tmp_path / "bundle")
+    with Model(bundle) as model, model.session():
+        shutil.copyfile(bundle / "temporal_0.pte", tmp_path / "new")
+        (tmp_path / "new").replace(bundle / "temporal_0.pte")
+        with pytest.raises(MoshiError, match="temporal_0.pte has been replaced"):
+            model.session()
 
 
 class Heap(ctypes.Structure):

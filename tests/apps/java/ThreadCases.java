@@ -105,12 +105,12 @@ public final class ThreadCases {
       synchronized (session) {
         join(start(() -> done(session::cancel)));
       }
-      refuses(Kind.CANCELLED, "cancelled", session::finish);
+      cancelled(session::finish);
       session.reset();
 
       CountDownLatch running = new CountDownLatch(1);
       Body pulling = forever(running, () -> frame(session));
-      Future<?> puller = start(() -> done(() -> refuses(Kind.CANCELLED, "cancelled", pulling)));
+      Future<?> puller = start(() -> done(() -> cancelled(pulling)));
       until(() -> running.getCount() == 0);
       session.cancel();
       join(puller);
@@ -119,7 +119,7 @@ public final class ThreadCases {
       try (Live live = session.startLive()) {
         session.cancel();
         live.write(clip(), session.frameSize);
-        refuses(Kind.CANCELLED, "cancelled", () -> until(() -> live.poll() != null));
+        cancelled(() -> until(() -> live.poll() != null));
       }
       session.reset();
       equal(clipText(), translate(session, new ArrayList<>()));
@@ -259,5 +259,9 @@ public final class ThreadCases {
   /** The limit only turns a hang into a failure. */
   private static <T> T join(Future<T> task) throws Exception {
     return task.get(5, TimeUnit.MINUTES);
+  }
+
+  private static void cancelled(Body body) {
+    equal(true, fails(MoshiException.class, "cancelled", body).isCancelled());
   }
 }

@@ -25,7 +25,7 @@ class Model:
         self._bundle = Path(bundle).absolute()
         self._handle = Handle(self, "model", native.moshi_model_close)
         with self._handle.kept() as pointer:
-            native.moshi_model_open(os.fsencode(bundle), threads or 0, pointer)
+            native.moshi_model_open(os.fsencode(self._bundle), threads or 0, pointer)
 
     def __enter__(self) -> "Model":
         return self

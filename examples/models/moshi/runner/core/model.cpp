@@ -72,9 +72,16 @@ Result<Program*> Model::borrow(size_t index) {
       return loaded.program.get();
     }
   }
+  const Program& first = *programs_[index].program;
   lock.unlock(); // loading is slow, and other streams may be closing
   Result<std::unique_ptr<Program>> program = Program::open(spec);
   MOSHI_TRY(program.error());
+  if (!(*program)->same_file(first)) {
+    return fail(
+        Error::InvalidProgram,
+        "%s has been replaced since the model was opened; open it again",
+        spec.path.c_str());
+  }
   MOSHI_TRY((*program)->prepare());
   lock.lock();
   programs_.push_back({std::move(*program), true});

@@ -73,8 +73,7 @@ class Loader : public executorch::runtime::DataLoader {
   MmapDataLoader file_;
 };
 
-Error check_size(const ProgramSpec& spec) {
-  struct stat status;
+Error check_size(const ProgramSpec& spec, struct stat& status) {
   if (stat(spec.path.c_str(), &status) != 0) {
     return fail(
         Error::InvalidProgram,
@@ -134,7 +133,8 @@ Error mismatch(const ProgramSpec& spec, const char* what) {
 }
 
 Result<std::unique_ptr<Program>> Program::open(const ProgramSpec& spec) {
-  MOSHI_TRY(check_size(spec));
+  struct stat status;
+  MOSHI_TRY(check_size(spec, status));
   Result<MmapDataLoader> file = MmapDataLoader::from(
       spec.path.c_str(), MmapDataLoader::MlockConfig::NoMlock);
   MOSHI_TRY(explain(spec, file.error()));
@@ -144,6 +144,7 @@ Result<std::unique_ptr<Program>> Program::open(const ProgramSpec& spec) {
       spec,
       program->load(
           executorch::runtime::Program::Verification::InternalConsistency)));
+  program->file_ = {status.st_ino, status.st_mtime};
   MOSHI_TRY(program->inspect());
   return program;
 }

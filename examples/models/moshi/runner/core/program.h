@@ -9,6 +9,7 @@
 
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include <executorch/extension/module/module.h>
@@ -47,6 +48,10 @@ class Program : private executorch::extension::Module {
     return spec_;
   }
 
+  bool same_file(const Program& other) const {
+    return file_ == other.file_;
+  }
+
  private:
   Program(
       const ProgramSpec& spec,
@@ -56,6 +61,7 @@ class Program : private executorch::extension::Module {
   Error inspect();
 
   const ProgramSpec& spec_;
+  std::pair<uint64_t, int64_t> file_; // its inode, and when it was written
   const char* accelerator_advice_ = nullptr; // null for the CPU alone
   std::vector<executorch::runtime::TensorInfo> inputs_, outputs_;
   executorch::runtime::Method* method_ = nullptr;

@@ -17,20 +17,30 @@ public final class MoshiException extends RuntimeException {
     BUNDLE,
     MEMORY,
     RUNTIME,
-    UNSUPPORTED,
-    /** By {@link Session#cancel}. */
-    CANCELLED
+    UNSUPPORTED
   }
 
+  private static final int CANCELLED = -6;
+
   public final Kind kind;
+  private final boolean cancelled;
 
   MoshiException(Kind kind, String message) {
     super(message);
     this.kind = kind;
+    cancelled = false;
   }
 
   /** Called from JNI. */
   MoshiException(int status, byte[] message) {
-    this(Kind.values()[-status - 1], Native.text(message));
+    super(Native.text(message));
+    // Not a Kind of its own, which would break a switch that lists them all.
+    cancelled = status == CANCELLED;
+    kind = cancelled ? Kind.RUNTIME : Kind.values()[-status - 1];
+  }
+
+  /** Whether {@link Session#cancel} ended the stream. */
+  public boolean isCancelled() {
+    return cancelled;
   }
 }

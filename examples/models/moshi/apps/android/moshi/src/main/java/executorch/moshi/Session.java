@@ -156,7 +156,7 @@ public final class Session implements AutoCloseable {
 
   /**
    * Ends the stream, without waiting for the frame in progress. Until a new stream starts, what
-   * feeds or runs it throws {@link MoshiException.Kind#CANCELLED}; a {@link Live} throws that from
+   * feeds or runs it throws an exception that {@code isCancelled}; a {@link Live} throws that from
    * {@link Live#poll} once it next does either. On a closed session this does nothing.
    */
   public void cancel() {
