@@ -14,6 +14,7 @@ from examples.models.moshi.common.source import EMBEDDED
 
 from .conftest import ROOT, call
 from .test_kernel import *  # noqa: F403
+from .test_linear import *  # noqa: F403
 
 SYSROOT = Path("/usr/aarch64-linux-gnu")
 BUNDLE = ROOT / "build" / "demo"
@@ -37,6 +38,11 @@ def driver(request):
     # The right kernels are chosen, and so no kernel test can skip.
     assert call(*command).stdout.decode().strip() == BEST[cpu]
     return [*command, BEST[cpu]]
+
+
+@pytest.fixture
+def linear_driver(driver):
+    return [*driver[:-2], driver[-2].with_name("linear_driver"), driver[-1]]
 
 
 @pytest.mark.parametrize("cpu", BEST)

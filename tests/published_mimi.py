@@ -38,6 +38,21 @@ def test_it_gives_the_codes_and_audio_of_transformers(bundle):
         assert oracle.snr(audio, np.concatenate([*map(session.decode, frames)])) < 60
 
 
+def test_the_default_preset_keeps_the_codes_and_does_not_hiss(bundle, work):
+    halved = export(NAME, work / "published-mimi-default")
+    pcm = np.concatenate([speech.seconds(20), np.zeros(2 * speech.RATE, np.float32)])
+    with Session(bundle) as exact, Session(halved) as session:
+        frames = np.array(exact.run(pcm).input_codes)
+        assert (session.run(pcm).input_codes == frames)[:, :8].mean() >= 0.98
+        exact.reset(), session.reset()
+        theirs, ours = (
+            np.concatenate([*map(s.decode, frames)]) for s in (exact, session)
+        )
+    assert 60 < oracle.snr(theirs, ours) < 90
+    assert 20 * np.log10(ours[-speech.RATE :].std()) < -90
+    assert verify(halved, NAME)["passed"]
+
+
 def test_verify_passes(bundle):
     report = verify(bundle, NAME)
     assert report["passed"] and len(report["code_agreement"]) == 32

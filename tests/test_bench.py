@@ -11,7 +11,7 @@ import os
 import numpy as np
 import pytest
 
-from .conftest import assert_clean_failure, call, cli
+from .conftest import assert_clean_failure, call, cli, runner
 
 
 def test_the_verb_reports_and_plots_a_full_window(hibiki_bundle, tmp_path):
@@ -41,9 +41,16 @@ def test_the_verb_reports_and_plots_a_full_window(hibiki_bundle, tmp_path):
     assert list(result["ms"]) == ["encode", "temporal", "depth", "decode", "total"]
     speed = result["bytes_per_frame"] / 1e6 / total["p50"]
     assert result["gb_per_second"] == pytest.approx(speed, rel=0.02)
+    assert result["floor_share"] > 0 and result["plain_read_gb_per_second"] > 0
+    assert "% of a plain read" in done.stdout.decode()
     # The delay of two frames, less the first frame's second step.
     assert result["first_audio_frames"] == 2 and result["first_audio_ms"] > 160
-    assert result["peak_rss_bytes"] >= result["end_rss_bytes"] > 0
+    assert (
+        result["peak_rss_bytes"]
+        >= result["end_rss_bytes"]
+        > result["private_bytes"]
+        > 0
+    )
     assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -61,6 +68,7 @@ def test_the_runner_claims_no_bandwidth_for_a_window_not_yet_full(
     )
     result = json.loads(done.stdout)
     assert not result["full_window"] and result["gb_per_second"] is None
+    assert result["floor_share"] is None
     assert len(result["frame_ms"]) == 7 and "not full" in done.stderr
     assert (result["threads"] > 1) == (len(os.sched_getaffinity(0)) > 1)
 
@@ -70,3 +78,14 @@ def test_the_runner_claims_no_bandwidth_for_a_window_not_yet_full(
 )
 def test_a_bad_flag_is_named(hibiki_bundle, flags):
     assert_clean_failure(cli("bench", hibiki_bundle, *flags), flags[0][2:])
+
+
+def test_the_instruction_set_can_be_chosen(hibiki_bundle):
+    def bench(name):
+        flags = ("--bench", "--model_path", hibiki_bundle, "--bench_frames", 1)
+        env = {**os.environ, "MOSHI_KERNELS": name}
+        return runner(*flags, "--json_path", "-", env=env)
+
+    assert json.loads(bench("scalar").stdout)["instruction_set"] == "scalar"
+    assert json.loads(bench("").stdout)["instruction_set"] != "scalar"
+    assert_clean_failure(bench("mmx"), "MOSHI_KERNELS", "mmx")

@@ -66,7 +66,7 @@ def zero_fill(bundle):
         (lambda b: os.truncate(b / "depth_1.pte", 5000), "depth_1.pte"),
         (lambda b: (b / "encoder.pte").unlink(), "encoder.pte"),
         (zero_fill, "decoder.pte"),
-        (edit_manifest(format_version=2), "format version 2"),
+        (edit_manifest(format_version=99), "format version 99"),
         (edit_manifest(card=65), "audio_logits"),
         (edit_manifest(delays=[0]), "delays"),
         (edit_manifest(stages={}), "encode"),

@@ -21,7 +21,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from examples.models.moshi import MoshiError, Session, bundle_info, export
-from examples.models.moshi.backends import xnnpack
+from examples.models.moshi.backends import cpu_kernels
 from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import parse_config
 from examples.models.moshi.checkpoint.reader import open_checkpoint
@@ -81,7 +81,6 @@ def test_shards_cover_each_layer_once(config):
 def test_finer_flags_shards_and_replacing_a_bundle(
     moshi_checkpoint, moshi_bundle, pcm, tmp_path, monkeypatch, capsys
 ):
-    """One export, since each takes half a minute."""
     checkpoint = shutil.copytree(moshi_checkpoint, tmp_path / "checkpoint")
     (checkpoint / "LICENSE").write_text("their terms")
     bundle = shutil.copytree(moshi_bundle, tmp_path / "out" / "bündle dir")
@@ -93,8 +92,8 @@ def test_finer_flags_shards_and_replacing_a_bundle(
     paths = ["--model", str(checkpoint), "--output-dir", str(bundle)]
     status, said = main(["export", *paths, *flags.split()]), capsys.readouterr().err
     assert status == 0 and "Note: the model was trained with a window of 10" in said
-    assert "w2 uses 8da8w: its width 168 is no multiple of 64" in said
-    assert "wqkv uses groups of 32: its width 32 is no multiple of 64" in said
+    assert "w2 uses 8da8w by row: its width 168 is no multiple of 64" in said
+    assert "project uses groups of 32: its width 32 is no multiple of 64" in said
     assert (bundle / "mine.wav").read_text() == "keep me"
     assert (bundle / "LICENSE").read_text() == "their terms"
     assert list(bundle.parent.iterdir()) == [bundle]
@@ -120,19 +119,19 @@ def test_finer_flags_shards_and_replacing_a_bundle(
 
 
 @pytest.mark.parametrize("preset", ["none", "int8", "int4"])
-def test_no_matrix_product_is_left_outside_xnnpack(demo_bundles, preset):
-    light = "add cat eq _to_copy embedding argmax sum ring_attention".split()
+def test_norms_gates_and_activations_are_inside_the_products(demo_bundles, preset):
     for program in bundle_info(demo_bundles[preset])["programs"]:
-        assert {name.split("::")[1] for name in program["other_operators"]} <= set(
-            light
-        )
+        names = set(program["other_operators"])
+        assert program["delegate_calls"] == 0
+        assert ("moshi::linear" in names) == (program["name"] != "embedding")
+        assert not {f"aten::{n}" for n in "mm addmm elu gelu sigmoid".split()} & names
 
 
 def test_the_shortcuts_in_lowering_change_no_byte(demo, monkeypatch, tmp_path):
     checkpoint = open_checkpoint("demo")
     specs = plan.plan_programs(checkpoint, checkpoint.config.lm)
     (spec,) = (spec for spec in specs if spec.name == "depth_1")
-    monkeypatch.setattr(xnnpack, "shortcuts", contextlib.nullcontext)
+    monkeypatch.setattr(cpu_kernels, "shortcuts", contextlib.nullcontext)
     file = write_program(Job("demo", tmp_path), checkpoint, spec, tmp_path)["file"]
     assert (tmp_path / file).read_bytes() == (demo / file).read_bytes()
 
@@ -180,7 +179,11 @@ def test_a_folder_of_other_files_is_never_emptied(tmp_path):
         ({"context": 0}, "`context`"),
         ({"jobs": 0}, "`jobs`"),
         ({"qlinear_group_size": 48}, "multiple of 32"),
-        ({"quantize": "int8", "qlinear_group_size": 64}, "only to 8da4w"),
+        ({"quantize": "none", "qlinear_group_size": 64}, "8 bits or fewer"),
+        ({"linear": "blas"}, "`linear`"),
+        ({"linear": "kernel", "attention": "inputs"}, "needs `linear"),
+        ({"linear": "xnnpack", "qlinear_codec": "fp16"}, "needs `linear"),
+        ({"linear": "xnnpack", "quantize": "int8", "qlinear_group_size": 64}, "8 bits"),
         ({"revision": "v1"}, "`revision`"),
     ],
 )

@@ -48,6 +48,10 @@ def test_no_race_on_a_bundle(threaded, hibiki_bundle):
     assert_all_pass(threaded("on_bundle", hibiki_bundle), "stream_test.cpp")
 
 
+def test_no_race_among_the_kernels_threads(threaded, all_cores):
+    assert_all_pass(threaded("team"), "team_test.cpp")
+
+
 def test_control_the_sanitizer_reports_two_readers(threaded, all_cores):
     result = threaded("two_readers")
     assert result.returncode != 0 and "ThreadSanitizer: data race" in result.stderr

@@ -17,7 +17,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from examples.models.moshi import Cancelled, Live, Model, MoshiError, Output, Session
+from examples.models.moshi import (
+    Cancelled,
+    Live,
+    Model,
+    MoshiError,
+    Output,
+    Session,
+    export,
+)
 
 from . import seeded, speech
 from .conftest import call
@@ -86,6 +94,19 @@ def test_a_bundle_replaced_under_a_model_is_not_mixed_in(stored, tmp_path):
             model.session()
 
 
+def test_an_export_over_a_running_bundle_leaves_its_stream_alone(
+    hibiki_bundle, moshi_checkpoint, pcm, tmp_path
+):
+    """The weights are mapped, so a file that was written in place would show."""
+    bundle = shutil.copytree(hibiki_bundle, tmp_path / "bundle")
+    with Session(bundle) as session:
+        before = session.run(pcm)
+        export(moshi_checkpoint, bundle, quantize="none")
+        assert session.run(pcm).frames == before.frames
+        with Session(bundle) as replaced:
+            assert replaced.run(pcm).frames != before.frames
+
+
 class Heap(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_size_t) for name in "a b c d mapped e f used g h".split()
@@ -106,7 +127,7 @@ def test_a_further_stream_holds_no_weights(demo_bundles):
         assert 0 < 5 * cost(model.session) < cost(lambda: Session(demo_bundles["none"]))
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_closing_in_any_order_leaves_the_rest_working(moshi_bundle, pcm, order):
     model = Model(moshi_bundle)
     parts = [model, model.session(), model.session()]

@@ -84,9 +84,9 @@ def test_a_bad_calibration_sample_is_refused(sample, words):
 @pytest.mark.skipif(
     bool(os.environ["QNN_SDK_ROOT"]), reason="with an SDK, the runner may have QNN"
 )
-def test_a_runner_without_qnn_names_the_option(hibiki_bundle, wav, tmp_path):
+def test_a_runner_without_qnn_names_the_option(stored, wav, tmp_path):
     """There is no SDK to export with, so a program's delegate is renamed."""
-    bundle = shutil.copytree(hibiki_bundle, tmp_path / "bundle")
+    bundle = shutil.copytree(stored / "demo", tmp_path / "bundle")
     program = bundle / "temporal_0.pte"
     old, new = b"\x0e\0\0\0XnnpackBackend", b"\x0a\0\0\0QnnBackend\0\0\0\0"
     program.write_bytes(program.read_bytes().replace(old, new))

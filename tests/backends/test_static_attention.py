@@ -37,7 +37,7 @@ def bundles(hibiki_checkpoint, work):
     """By where the temporal cache is. All their other attention is static too."""
     source = hibiki_checkpoint
     inputs = export(source, work / "inputs", quantize="none", attention="inputs")
-    targets = {"temporal_0": Target(attention="state")}
+    targets = {"temporal_0": Target(attention="state", linear="xnnpack")}
     state = relower(inputs, source, work / "state", targets)
     return {"inputs": inputs, "state": state}
 

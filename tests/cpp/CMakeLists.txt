@@ -15,8 +15,10 @@ add_executable(
 )
 target_link_libraries(moshi_tests PRIVATE moshi_core)
 
-add_executable(attention_driver attention_driver.cpp)
-target_link_libraries(attention_driver PRIVATE moshi_core)
+foreach(_driver attention_driver linear_driver)
+  add_executable(${_driver} ${_driver}.cpp)
+  target_link_libraries(${_driver} PRIVATE moshi_core)
+endforeach()
 
 add_executable(c_example c_example.c)
 set_target_properties(c_example PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

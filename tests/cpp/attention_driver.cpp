@@ -13,40 +13,18 @@
 #include <string>
 #include <vector>
 
-#include <executorch/runtime/platform/runtime.h>
-
+#include "driver.h"
 #include "kernels/ring_attention.h"
-
-namespace {
-
-const moshi::RowKernels* find_kernels(const std::string& name) {
-  for (const moshi::RowKernels* kernels :
-       {&moshi::scalar_kernels(),
-        moshi::avx2_kernels(),
-        moshi::neon_kernels(),
-        moshi::neon_dotprod_kernels()}) {
-    if (kernels != nullptr && kernels->name == name) {
-      return kernels;
-    }
-  }
-  return nullptr;
-}
-
-} // namespace
 
 int main(int argc, char** argv) {
   if (argc == 1) {
-    std::puts(moshi::best_kernels(128).name);
+    std::puts(moshi::name_of(moshi::instruction_set()));
     return 0;
   }
   if (argc != 12) {
     return 2;
   }
-  executorch::runtime::runtime_init();
-  const moshi::RowKernels* kernels = find_kernels(argv[1]);
-  if (kernels == nullptr) {
-    return 77;
-  }
+  start_on(argv[1]);
   const bool int8 = std::string(argv[2]) == "int8";
   moshi::RingAttention call{};
   call.batch = std::atoi(argv[3]);
@@ -60,9 +38,6 @@ int main(int argc, char** argv) {
   call.step = std::atoll(argv[11]);
   if (!moshi::is_supported(call)) {
     return 3;
-  }
-  if (call.head_dim % kernels->dim_multiple != 0) {
-    kernels = &moshi::best_kernels(call.head_dim);
   }
 
   // Exact sizes let ASan see a stray access, and junk shows an unfilled slot
@@ -79,7 +54,7 @@ int main(int argc, char** argv) {
   call.out = out.data();
   for (; std::fread(qkv.data(), 4, qkv.size(), stdin) == qkv.size();
        ++call.step) {
-    moshi::ring_attention(call, *kernels);
+    moshi::ring_attention(call, moshi::best_kernels(call.head_dim));
     std::fwrite(out.data(), 4, out.size(), stdout);
   }
   return 0;

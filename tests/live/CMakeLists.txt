@@ -35,3 +35,6 @@ add_executable(on_bundle)
 target_link_libraries(on_bundle PRIVATE live shared ${MOSHI_LIBRARY})
 
 add_executable(two_readers two_readers.cpp ${_runner}/live/playback.cpp)
+
+add_executable(team ../cpp/main.cpp team_test.cpp ${_runner}/kernels/team.cpp)
+target_link_libraries(team PRIVATE executorch::threadpool)

@@ -87,4 +87,4 @@ class _ShortPathImporter:
         sys.modules[module.__name__] = import_module(_SHORT_PATHS[module.__name__])
 
 
-sys.meta_path.append(_ShortPathImporter())  # type: ignore[arg-type]
+sys.meta_path.append(_ShortPathImporter())

@@ -7,7 +7,7 @@
 
     checkpoint/   reads Kyutai's files into model.py and mimi.py
     programs/     cuts them into programs, and quantizes those
-    backends/     lowers each one to a .pte file for XNNPACK, Core ML or QNN
+    backends/     lowers each one to a .pte file for the CPU, Core ML or QNN
     pipeline/     runs those steps in workers, and writes the manifest
 
 Run as a module, this file is the `export` verb.
@@ -41,6 +41,7 @@ def export(
     kv_cache: str | None = None,
     accelerate: str | Sequence[str] | None = None,
     attention: str | None = None,
+    linear: str | None = None,
     compute_units: str | None = None,
     soc: str | None = None,
     shards: int | None = None,

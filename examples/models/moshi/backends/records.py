@@ -36,11 +36,14 @@ class Backend:
             return self is not CPU_BACKEND
         return option in self.choices or option in self.needs
 
-    def transforms(self) -> ModuleType:
+    def transforms(self, linear: str) -> ModuleType:
         """On demand: its libraries are slow to import, and not on every machine."""
-        return import_module(f".{self.name}", __package__)
+        name = CPU_LINEARS[linear] if self is CPU_BACKEND else self.name
+        return import_module(f".{name}", __package__)
 
 
+# What can multiply on the CPU, and the file for each.
+CPU_LINEARS = {"kernel": "cpu_kernels", "xnnpack": "xnnpack"}
 CPU_BACKEND = Backend("xnnpack", ("kernel", "inputs", "state"))
 BACKENDS = {
     backend.name: backend

@@ -14,6 +14,9 @@ from torch import Tensor, nn
 
 from ..modules.attention import RingCache, StreamingRope
 from ..modules.voice_model import CrossAttention
+from ..programs.program import Program
+from ..programs.schemes import SCHEMES, Quantization
+from .transforms import fuse_linears, replace_modules
 
 # runner/kernels/ring_attention.h describes the arguments. The kernel writes to `cache`
 # and `scales`, but the schema does not say so: ExecuTorch would then copy each of them
@@ -43,14 +46,6 @@ if not hasattr(torch.ops.moshi, "ring_attention"):
         return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] - 2 * kv_heads * head_dim)
 
 
-def fuse_linears(*parts: nn.Linear) -> nn.Linear:
-    """One layer whose output is those of `parts`, side by side."""
-    weight = torch.cat([part.weight for part in parts])
-    fused = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
-    fused.weight = nn.Parameter(weight, requires_grad=False)
-    return fused
-
-
 class _CallerCache:
     """Adds a cache to `caches`, the program's inputs, and finds it there on each call."""
 
@@ -76,7 +71,7 @@ class RingAttention(Attention):
         super().__init__()
         assert isinstance(source.kv_cache, RingCache)
         assert isinstance(source.rope, StreamingRope)
-        self.wqkv = fuse_linears(source.wq, source.wk, source.wv)
+        self.project = fuse_linears(source.wq, source.wk, source.wv)
         self.wo = source.wo
         self.max_period = source.rope.max_period or 0.0
         batch, kv_heads, window, head_dim = source.kv_cache.keys.shape
@@ -86,14 +81,16 @@ class RingAttention(Attention):
     def forward(
         self, x: Tensor, freqs_cos: Tensor, freqs_sin: Tensor, **options: Any
     ) -> tuple[Tensor, None]:
-        attended = torch.ops.moshi.ring_attention(
-            self.wqkv(x),
+        return self.wo(self.attend(x, options)), None
+
+    def attend(self, x: Tensor, options: dict[str, Any]) -> Tensor:
+        return torch.ops.moshi.ring_attention(
+            self.project(x),
             options["input_pos"],
             *self.cache.find(options),
             self.max_period,
             True,
         )
-        return self.wo(attended), None
 
 
 class VoiceAttention(nn.Module):
@@ -103,12 +100,26 @@ class VoiceAttention(nn.Module):
         self, source: CrossAttention, caches: dict[str, Tensor], int8: bool
     ) -> None:
         super().__init__()
-        self.wq, self.wo = source.wq, source.wo
+        self.project, self.wo = source.wq, source.wo
         name = f"voice_cache.{source.layer}"
         self.cache = _CallerCache(caches, name, source.cache.shape, int8)
 
     def forward(self, x: Tensor, **options: Any) -> Tensor:
-        attended = torch.ops.moshi.cross_attention(
-            self.wq(x), options["voice_length"], *self.cache.find(options)
+        return self.wo(self.attend(x, options))
+
+    def attend(self, x: Tensor, options: dict[str, Any]) -> Tensor:
+        return torch.ops.moshi.cross_attention(
+            self.project(x), options["voice_length"], *self.cache.find(options)
         )
-        return self.wo(attended)
+
+
+def use_attention_kernels(program: Program, quantization: Quantization) -> None:
+    int8 = program.component == "temporal" and SCHEMES[quantization.kv_cache].quantized
+    caches, name = program.caches, program.cache_name
+    replace_modules(
+        program.module,
+        {
+            AttentionMHA: lambda source: RingAttention(source, caches, name, int8),
+            CrossAttention: lambda source: VoiceAttention(source, caches, int8),
+        },
+    )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ..common.errors import MoshiError, keyword, one_of
 from ..programs.schemes import SCHEMES, Quantization
-from .records import BACKENDS, CPU_BACKEND, Backend, backends_where
+from .records import BACKENDS, CPU_BACKEND, CPU_LINEARS, Backend, backends_where
 
 PARTS = ("temporal", "depth", "decoder", "encoder")
 
@@ -25,6 +25,7 @@ class Target:
     weights: str | None = None  # of the language model's transformers, if they do
     compute_units: str | None = None
     soc: str | None = None
+    linear: str = "kernel"  # of the parts on the CPU
 
     @property
     def record(self) -> Backend:
@@ -72,6 +73,7 @@ def choose_target(
     attention: str | None = None,
     compute_units: str | None = None,
     soc: str | None = None,
+    linear: str | None = None,
 ) -> Target:
     record = BACKENDS[one_of("backend", backend, tuple(BACKENDS))]
     chosen = keyword("backend", backend)
@@ -88,8 +90,16 @@ def choose_target(
             f"{keyword('attention')} must be {' or '.join(record.attentions)} "
             f"for {chosen}, not {attention}"
         )
+    static = record is CPU_BACKEND and attention != "kernel"
+    linear = one_of(
+        "linear", linear or ("xnnpack" if static else "kernel"), tuple(CPU_LINEARS)
+    )
+    if static and linear == "kernel":
+        raise MoshiError(
+            f"{keyword('attention', attention)} needs {keyword('linear', 'xnnpack')}"
+        )
     if record is CPU_BACKEND:
-        return Target(attention=attention)
+        return Target(attention=attention, linear=linear)
 
     parts = PARTS[:2] if accelerate is None else accelerate
     parts = parts.split(",") if isinstance(parts, str) else parts
@@ -109,5 +119,6 @@ def choose_target(
         tuple(part for part in PARTS if part in parts),
         attention,
         record.weights.format(bits=scheme.bits) if scheme.quantized else "fp16",
+        linear=linear,
         **own,
     )

@@ -8,9 +8,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+from executorch.examples.models.llama.feed_forward import FeedForward
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes import MemoryPlanningPass
-from torch import nn
+from torch import Tensor, nn
 
 from ..mimi import MimiDecoder
 
@@ -26,6 +29,27 @@ def replace_modules(
             setattr(root, name, rules[type(child)](child))
         else:
             replace_modules(child, rules)
+
+
+def fuse_linears(*parts: nn.Linear) -> nn.Linear:
+    """One layer whose output is those of `parts`, side by side."""
+    weight = torch.cat([part.weight for part in parts])
+    fused = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
+    fused.weight = nn.Parameter(weight, requires_grad=False)
+    return fused
+
+
+class FusedFeedForward(nn.Module):
+    """Gate and up as one matrix: one call, and the input is quantized once."""
+
+    def __init__(self, source: FeedForward) -> None:
+        super().__init__()
+        self.w13 = fuse_linears(source.w1, source.w3)
+        self.w2 = source.w2
+
+    def forward(self, x: Tensor) -> Tensor:
+        both, width = self.w13(x), self.w2.in_features
+        return self.w2(F.silu(both[..., :width]) * both[..., width:])
 
 
 def decoder_keeps_float(module: nn.Module) -> dict[nn.Linear, str]:

@@ -3,42 +3,26 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The CPU back end: source transforms, quantization and lowering to XNNPACK."""
+"""The CPU back end on XNNPACK: source transforms, quantization and lowering."""
 
 import torch
-import torch.nn.functional as F
 from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.config.generic_node_configs import EluConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.examples.models.llama.attention import AttentionMHA
 from executorch.examples.models.llama.feed_forward import FeedForward
 from executorch.examples.models.llama.norm import RMSNorm
 from executorch.exir import ExecutorchProgramManager
 from executorch.extension.llm.export.builder import LLMEdgeManager
 from torch import Tensor, nn
 
-from ..modules.voice_model import CrossAttention
 from ..programs.program import Program
 from ..programs.quantize import quantize_embeddings, quantize_linears
-from ..programs.schemes import SCHEMES, Quantization
-from .ring_attention import RingAttention, VoiceAttention, fuse_linears
+from ..programs.schemes import Quantization
+from .ring_attention import use_attention_kernels
 from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
-from .transforms import Calls, decoder_keeps_float, replace_modules
-
-
-class FusedFeedForward(nn.Module):
-    """Gate and up as one matrix: one call, and the input is quantized once."""
-
-    def __init__(self, source: FeedForward) -> None:
-        super().__init__()
-        self.w13 = fuse_linears(source.w1, source.w3)
-        self.w2 = source.w2
-
-    def forward(self, x: Tensor) -> Tensor:
-        both, width = self.w13(x), self.w2.in_features
-        return self.w2(F.silu(both[..., :width]) * both[..., width:])
+from .transforms import Calls, FusedFeedForward, decoder_keeps_float, replace_modules
 
 
 class DelegatedNorm(nn.Module):
@@ -70,13 +54,10 @@ def prepare(
     module = program.module
     if target.attention_of(program.component) != "kernel":
         make_static(program, target)
-    int8 = program.component == "temporal" and SCHEMES[quantization.kv_cache].quantized
-    caches, name = program.caches, program.cache_name
+    use_attention_kernels(program, quantization)
     replace_modules(
         module,
         {
-            AttentionMHA: lambda source: RingAttention(source, caches, name, int8),
-            CrossAttention: lambda source: VoiceAttention(source, caches, int8),
             FeedForward: FusedFeedForward,
             RMSNorm: DelegatedNorm,
             nn.LayerNorm: DelegatedNorm,

@@ -9,7 +9,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..backends.records import BACKENDS, CPU_BACKEND
+from ..backends.records import BACKENDS, CPU_BACKEND, CPU_LINEARS
 from ..backends.target import PARTS
 from ..programs.schemes import PRESETS, schemes_for
 
@@ -59,9 +59,9 @@ def make_parser() -> argparse.ArgumentParser:
         choices=schemes_for("linear"),
         help="the language model's linear layers",
     )
-    add("--qlinear-group-size", type=int, metavar="N", help="for 8da4w; 0 is by row")
+    add("--qlinear-group-size", type=int, metavar="N", help="0 is by row (32)")
     add("--qembedding", choices=schemes_for("embedding"), help="its embedding tables")
-    add("--qlinear-codec", choices=schemes_for("linear"), help="Mimi's decoder")
+    add("--qlinear-codec", choices=schemes_for("codec"), help="Mimi's weights")
     add(
         "--kv-cache",
         choices=schemes_for("cache"),
@@ -69,6 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--accelerate", metavar="PARTS", help=f"of {','.join(PARTS)} (the first two)")
     add("--attention", choices=CPU_BACKEND.attentions, help="how the caches are kept")
+    add("--linear", choices=list(CPU_LINEARS), help="what multiplies on the CPU")
     add("--compute-units", choices=_choices("compute_units"), help="for Core ML (all)")
     add("--soc", help="the chip for QNN, such as SM8650")
     add("--shards", type=int, metavar="N", help="temporal programs (by size)")

@@ -19,7 +19,7 @@ from .errors import MoshiError, keyword
 from .files import explained, is_file_name
 from .json_files import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _LOCK, _OLD, _NEW = "lock", "old-bundle", "new-bundle-"
 

@@ -5,7 +5,7 @@
 
 """Mimi's convolutions as linear layers on time-major frames [1, time, channels].
 
-That is the form that XNNPACK runs fastest, and that export_llama can quantize.
+That is the form that the CPU runs fastest, and that export_llama can quantize.
 """
 
 from collections.abc import Sequence
@@ -106,8 +106,14 @@ class CausalConv(nn.Module):
         return torch.zeros(1, self.past, self.width)
 
     def forward(
-        self, x: Tensor, history: Tensor | None
+        self,
+        x: Tensor,
+        history: Tensor | None,
+        elu: bool = False,
+        skip: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
+        """`elu` comes before the convolution, and `skip` is added after it."""
+        x = F.elu(x) if elu else x
         if self.spec.down > 1:
             x = x.view(1, -1, self.width)
         if history is not None:
@@ -119,7 +125,7 @@ class CausalConv(nn.Module):
         x = self.linear(x)
         if self.spec.up > 1:
             x = x.view(1, -1, self.spec.outputs)
-        return x, history
+        return x if skip is None else skip + x, history
 
 
 def conv_as_linear(spec: ConvSpec, weight: Tensor) -> Tensor:
@@ -150,12 +156,13 @@ class SEANet(nn.Module):
             if conv.spec.opens_block:
                 skip = x
             x, past = conv(
-                F.elu(x) if index else x, history[len(kept)] if conv.past else None
+                x,
+                history[len(kept)] if conv.past else None,
+                elu=index > 0,
+                skip=skip if conv.spec.closes_block else None,
             )
             if past is not None:
                 kept.append(past)
-            if conv.spec.closes_block:
-                x = skip + x
         return x, kept
 
     def sample_rate_layers(self) -> list[nn.Linear]:

@@ -58,7 +58,7 @@ def write_calibrated(
     stand_in = replace(
         job,
         quantization=replace(job.quantization, qlinear=PRESETS["int8"].qlinear),
-        target=Target(attention="inputs"),
+        target=Target(attention="inputs", linear="xnnpack"),
     )
     write_manifest(stand_in, checkpoint, specs, folder, write(stand_in, moved))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:

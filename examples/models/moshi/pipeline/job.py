@@ -13,7 +13,7 @@ from typing import Any
 from ..backends.records import backends_where
 from ..backends.target import CPU, Target, choose_target
 from ..common.errors import MoshiError, keyword
-from ..programs.schemes import PRESETS, Quantization, choose_quantization
+from ..programs.schemes import PRESETS, SCHEMES, Quantization, choose_quantization
 
 _AUDIO, _TEXT, _VOICE = (
     keyword(f"calibration_{kind}") for kind in ("audio", "text", "voice")
@@ -74,6 +74,19 @@ class Job:
     jobs: int | None = None
 
 
+def _for_xnnpack(chosen: Quantization, options: Mapping[str, Any]) -> Quantization:
+    """It has no fp16 weights, and one scale a row at 8 bits."""
+    needs = f"needs {keyword('linear', 'kernel')}"
+    if options["qlinear_codec"] == "fp16":
+        raise MoshiError(f"{keyword('qlinear_codec', 'fp16')} {needs}")
+    used = (SCHEMES[name] for name in (chosen.qlinear, chosen.qlinear_codec))
+    if options["qlinear_group_size"] and not any(each.grouped for each in used):
+        raise MoshiError(f"{keyword('qlinear_group_size')} at 8 bits {needs}")
+    if chosen.qlinear_codec == "fp16":
+        return replace(chosen, qlinear_codec="none")
+    return chosen
+
+
 def make_job(options: Mapping[str, Any]) -> Job:
     """`options` holds every argument of `export`, by name."""
 
@@ -87,8 +100,10 @@ def make_job(options: Mapping[str, Any]) -> Job:
     target = choose_target(
         options["backend"],
         quantization,
-        **some("accelerate attention compute_units soc"),
+        **some("accelerate attention compute_units soc linear"),
     )
+    if target.linear == "xnnpack":
+        quantization = _for_xnnpack(quantization, options)
     if target.attention_of("temporal") != "kernel":
         if options["kv_cache"]:
             raise MoshiError(

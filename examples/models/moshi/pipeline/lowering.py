@@ -36,11 +36,11 @@ def write_program(
     program, target = load_program(checkpoint, spec), job.target
     backend = target.backend_of(spec.component)
     calls = replay(trace, spec.name, program) if trace else ()
-    notes = backend.transforms().prepare(program, job.quantization, target, calls)
-    lowered = backend.transforms().lower(program, target)
+    transforms = backend.transforms(target.linear)
+    notes = transforms.prepare(program, job.quantization, target, calls)
+    lowered = transforms.lower(program, target)
     path = folder / f"{spec.name}.pte"
-    with path.open("wb") as file:
-        lowered.write_to_file(file)
+    path.write_bytes(lowered.buffer)  # in one piece, which Linux caches in huge pages
 
     size = path.stat().st_size
     tables = _bytes(

@@ -43,7 +43,8 @@ def write_manifest(
         for stage in spec.stages:
             stages.setdefault(stage, []).append(spec.name)
     manifest = {
-        "format_version": FORMAT_VERSION,
+        # The second version adds only our linear operator.
+        "format_version": FORMAT_VERSION if job.target.linear == "kernel" else 1,
         "model": checkpoint.source.name,
         "revision": checkpoint.source.revision,
         "task": "codec",

@@ -31,6 +31,7 @@ def quantize_linears(
     scheme: str,
     group_size: int,
     keep_float: Mapping[nn.Linear, str] | None = None,
+    always_grouped: bool = False,
 ) -> list[str]:
     """Quantizes in place. Returns a note for each layer that got another scheme."""
     wanted = SCHEMES[scheme]
@@ -46,15 +47,15 @@ def quantize_linears(
         if reason:
             notes.append(f"{name} stays float: {reason}")
             continue
-        used, group = wanted, group_size if wanted.grouped else 0
+        used, group = wanted, group_size * (wanted.grouped or always_grouped)
         width = linear.in_features
-        if wanted.fallback and group and width % group:
+        if group and width % group:
             finer = range(group, 0, -MIN_GROUP_SIZE)
             group = next((size for size in finer if width % size == 0), 0)
-            used = wanted if group else SCHEMES[wanted.fallback]
+            used = wanted if group else SCHEMES[wanted.fallback or scheme]
+            how = f"groups of {group}" if group else f"{used.name} by row"
             notes.append(
-                f"{name} uses {f'groups of {group}' if group else used.name}: "
-                f"its width {width} is no multiple of {group_size}"
+                f"{name} uses {how}: its width {width} is no multiple of {group_size}"
             )
         _quantize_linear(linear, used, group)
     return notes

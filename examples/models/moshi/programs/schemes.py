@@ -16,7 +16,7 @@ MIN_GROUP_SIZE = 32  # XNNPACK's 4-bit groups are multiples of this
 class Scheme:
     name: str  # export_llama's, where it has one
     bits: int
-    suits: tuple[str, ...] = ()  # of linear, embedding and cache
+    suits: tuple[str, ...] = ()  # of linear, codec, embedding and cache
     # With this, a row has groups with searched scales. It is for a width they do not fit.
     fallback: str | None = None
 
@@ -32,16 +32,15 @@ class Scheme:
 SCHEMES = {
     scheme.name: scheme
     for scheme in (
-        Scheme("8da4w", 4, ("linear",), fallback="8da8w"),
-        Scheme("8da8w", 8, ("linear",)),
+        Scheme("8da4w", 4, ("linear", "codec"), fallback="8da8w"),
+        Scheme("8da8w", 8, ("linear", "codec")),
+        Scheme("fp16", 16, ("codec",)),  # also an accelerator's caches
         Scheme("8w", 8, ("embedding",)),
         Scheme("4w", 4, ("embedding",), fallback="8w"),
-        Scheme("none", 32, ("linear", "embedding")),
+        Scheme("none", 32, ("linear", "codec", "embedding")),
         Scheme("int8", 8, ("cache",)),
         Scheme("fp32", 32, ("cache",)),
-        # An accelerator's caches, which cannot be chosen.
-        Scheme("fp16", 16),
-        Scheme("int16", 16),
+        Scheme("int16", 16),  # an accelerator's caches, which cannot be chosen
     )
 }
 
@@ -58,17 +57,18 @@ class Quantization:
     qlinear: str  # the language model's linear layers
     qlinear_group_size: int  # for a grouped scheme; 0 is one scale a row
     qembedding: str
-    qlinear_codec: str  # Mimi's decoder; its encoder is always float
+    qlinear_codec: str  # Mimi's decoder
     kv_cache: str  # the temporal transformer's; the small caches are always float
 
     def linear_scheme(self, component: str) -> str:
-        codec = {"encoder": "none", "decoder": self.qlinear_codec}
-        return codec.get(component, self.qlinear)
+        if component == "encoder":  # anything coarser changes its codes
+            return "none" if self.qlinear_codec == "none" else "fp16"
+        return self.qlinear_codec if component == "decoder" else self.qlinear
 
 
 PRESETS = {
-    "int4": Quantization("int4", "8da4w", 32, "8w", "8da8w", "int8"),
-    "int8": Quantization("int8", "8da8w", 32, "8w", "8da8w", "int8"),
+    "int4": Quantization("int4", "8da4w", 32, "8w", "fp16", "int8"),
+    "int8": Quantization("int8", "8da8w", 32, "8w", "fp16", "int8"),
     "none": Quantization("none", "none", 32, "none", "none", "fp32"),
 }
 
@@ -94,7 +94,7 @@ def choose_quantization(
         pick("qlinear", qlinear, "linear"),
         group_size,
         pick("qembedding", qembedding, "embedding"),
-        pick("qlinear_codec", qlinear_codec, "linear"),
+        pick("qlinear_codec", qlinear_codec, "codec"),
         pick("kv_cache", kv_cache, "cache"),
     )
     option = keyword("qlinear_group_size")
@@ -102,7 +102,7 @@ def choose_quantization(
         raise MoshiError(
             f"{option} must be 0 or a multiple of {MIN_GROUP_SIZE}, not {group_size}"
         )
-    grouped = [name for name in schemes_for("linear") if SCHEMES[name].grouped]
-    if qlinear_group_size and not {chosen.qlinear, chosen.qlinear_codec} & {*grouped}:
-        raise MoshiError(f"{option} applies only to {' and '.join(grouped)} layers")
+    used = (SCHEMES[name] for name in (chosen.qlinear, chosen.qlinear_codec))
+    if qlinear_group_size and not any(scheme.quantized for scheme in used):
+        raise MoshiError(f"{option} applies only to layers of 8 bits or fewer")
     return chosen

@@ -11,6 +11,7 @@
 #include <memory>
 #include <new>
 
+#include "kernels/processor.h"
 #include "moshi.h"
 #include "tasks/script.h"
 #include "tasks/session.h"
@@ -121,6 +122,10 @@ moshi_options moshi_default_options(void) {
 
 const char* moshi_last_error(void) {
   return moshi::last_error();
+}
+
+const char* moshi_instruction_set(void) {
+  return moshi::name_of(moshi::instruction_set());
 }
 
 moshi_status moshi_open(

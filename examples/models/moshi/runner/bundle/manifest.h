@@ -17,7 +17,7 @@
 
 namespace moshi {
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 /// For a program with static attention.
 struct WindowSpec {

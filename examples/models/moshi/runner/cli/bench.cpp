@@ -15,6 +15,7 @@
 #include "cli/audio_reader.h"
 #include "cli/machine.h"
 #include "cli/output_file.h"
+#include "cli/plain_read.h"
 #include "cli/stream.h"
 #include "common/frame_times.h"
 #include "common/stopwatch.h"
@@ -25,6 +26,13 @@ namespace {
 
 // More would only add to the memory measured.
 constexpr size_t kMaxInputFrames = 375;
+// Between plain reads. A shared machine's speed changes within a minute.
+constexpr size_t kStretchFrames = 50;
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
 
 struct Run {
   moshi_info info;
@@ -37,6 +45,9 @@ struct Run {
   int64_t memory_at_start = 0; // at the first audio, when every program has run
   int64_t memory_at_end = 0;
   int64_t peak_memory = 0;
+  int64_t private_memory = 0;
+  std::vector<double> plain_reads; // in GB/s, after each stretch
+  std::vector<double> floor_shares; // each stretch's GB/s over that read's
 
   double budget_ms() const {
     return 1000.0 * info.frame_size / info.sample_rate;
@@ -50,9 +61,9 @@ struct Run {
     return {times.begin() + warmup, times.end()};
   }
 
-  double gigabytes_per_second() const {
+  double gigabytes_per_second(const FrameTimes& frames) const {
     return static_cast<double>(info.bytes_per_frame) / 1e6 /
-        timed().percentile(50);
+        frames.percentile(50);
   }
 
   long long late_frames() const {
@@ -81,6 +92,21 @@ std::vector<float> load_input(
   } while (reader->read(&pcm[pcm.size() - frame], frame) == frame &&
            pcm.size() < kMaxInputFrames * frame);
   return pcm;
+}
+
+/// After a stretch of frames that ends at `end`.
+void time_plain_read(const Flags& flags, size_t end, Run& run) {
+  // From the first read on, the system's own peak counts the files twice.
+  run.peak_memory = std::max(
+      run.peak_memory,
+      run.plain_reads.empty() ? peak_resident_memory() : resident_memory());
+  const size_t first = run.warmup + run.plain_reads.size() * kStretchFrames;
+  run.plain_reads.push_back(
+      plain_read(flags.model_path, run.info.bytes_per_frame, run.info.threads));
+  run.floor_shares.push_back(
+      run.gigabytes_per_second(
+          {run.times.begin() + first, run.times.begin() + end}) /
+      run.plain_reads.back());
 }
 
 Run measure(const Flags& flags) {
@@ -118,6 +144,10 @@ Run measure(const Flags& flags) {
     } else {
       if (output.input_codes != nullptr || output.tokens != nullptr) {
         run.times[frames++] = output.times;
+        if (frames > run.warmup && frames < run.times.size() &&
+            (frames - run.warmup) % kStretchFrames == 0) {
+          time_plain_read(flags, frames, run);
+        }
       }
       if (run.memory_at_start == 0) {
         ++run.first_audio_frames;
@@ -133,16 +163,20 @@ Run measure(const Flags& flags) {
     throw Failure("the run ended before the first audio; time more frames");
   }
   run.memory_at_end = resident_memory();
-  run.peak_memory = std::max(peak_resident_memory(), run.memory_at_end);
+  run.private_memory = private_memory();
+  time_plain_read(flags, run.times.size(), run);
+  run.peak_memory = std::max(run.peak_memory, run.memory_at_end);
   checked(moshi_get_stats(session.get(), &run.stats));
   return run;
 }
 
 std::string table(const Run& run) {
   std::string text = formatted(
-      "%s, %d threads, %zu frames after %zu to warm up; the window of %d was "
+      "%s (%s), %d threads, %zu frames after %zu to warm up; the window of %d "
+      "was "
       "%s\n\n",
       cpu_name().c_str(),
+      moshi_instruction_set(),
       run.info.threads,
       run.times.size() - run.warmup,
       run.warmup,
@@ -153,19 +187,24 @@ std::string table(const Run& run) {
       "\nOver %g ms   %lld frames\n", run.budget_ms(), run.late_frames());
   if (run.full_window()) {
     text += formatted(
-        "Bandwidth    %.1f GB/s, for %.0f MB a frame\n",
-        run.gigabytes_per_second(),
-        static_cast<double>(run.info.bytes_per_frame) / 1e6);
+        "Bandwidth    %.1f GB/s, for %.0f MB a frame\n"
+        "Floor        %.0f%% of a plain read, which gave %.1f GB/s\n",
+        run.gigabytes_per_second(run.timed()),
+        static_cast<double>(run.info.bytes_per_frame) / 1e6,
+        100 * median(run.floor_shares),
+        median(run.plain_reads));
   }
   return text +
       formatted(
              "Load         %.2f s, and %.2f s for a voice or prompt\n"
              "First output %.0f ms after live input starts\n"
-             "Memory       %.0f MB at peak, %+.2f%% over the run\n",
+             "Memory       %.0f MB at peak, %.0f MB private, %+.2f%% over the "
+             "run\n",
              run.stats.load_ms / 1000,
              run.prepare_ms / 1000,
              run.first_audio_ms,
              static_cast<double>(run.peak_memory) / 1e6,
+             static_cast<double>(run.private_memory) / 1e6,
              100.0 *
                  static_cast<double>(run.memory_at_end - run.memory_at_start) /
                  static_cast<double>(run.memory_at_start));
@@ -191,6 +230,7 @@ std::string json(const Run& run) {
     append_item(frames, number(frame.total));
   }
   add("cpu", json_string(cpu_name()));
+  add("instruction_set", json_string(moshi_instruction_set()));
   add("threads", std::to_string(run.info.threads));
   add("context", std::to_string(run.info.context));
   add("warmup_frames", std::to_string(run.warmup));
@@ -201,12 +241,17 @@ std::string json(const Run& run) {
   add("late_frames", std::to_string(run.late_frames()));
   add("bytes_per_frame", std::to_string(run.info.bytes_per_frame));
   add("gb_per_second",
-      run.full_window() ? number(run.gigabytes_per_second()) : "null");
+      run.full_window() ? number(run.gigabytes_per_second(run.timed()))
+                        : "null");
+  add("plain_read_gb_per_second", number(median(run.plain_reads)));
+  add("floor_share",
+      run.full_window() ? number(median(run.floor_shares)) : "null");
   add("load_ms", number(run.stats.load_ms));
   add("prepare_ms", number(run.prepare_ms));
   add("first_audio_ms", number(run.first_audio_ms));
   add("first_audio_frames", std::to_string(run.first_audio_frames));
   add("peak_rss_bytes", std::to_string(run.peak_memory));
+  add("private_bytes", std::to_string(run.private_memory));
   add("start_rss_bytes", std::to_string(run.memory_at_start));
   add("end_rss_bytes", std::to_string(run.memory_at_end));
   add("frame_ms", "[" + frames + "]");

@@ -66,6 +66,10 @@ int64_t peak_resident_memory() {
   return memory_field("VmHWM");
 }
 
+int64_t private_memory() {
+  return memory_field("RssAnon");
+}
+
 int64_t resident_memory() {
   return memory_field("VmRSS");
 }

@@ -20,4 +20,7 @@ int64_t peak_resident_memory();
 /// Where the system does not tell, the peak.
 int64_t resident_memory();
 
+/// Less the mapped files, which the system can take back. Again, or the peak.
+int64_t private_memory();
+
 } // namespace moshi::cli

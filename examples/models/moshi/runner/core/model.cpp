@@ -13,7 +13,8 @@
 #include <utility>
 
 #include "common/stopwatch.h"
-#include "kernels/ring_attention.h"
+#include "kernels/operators.h"
+#include "kernels/processor.h"
 
 namespace moshi {
 namespace {
@@ -47,8 +48,14 @@ Error prepare_all(const std::vector<Program*>& programs, int threads) {
 
 Error Model::load(int threads) {
   Stopwatch watch;
+  if (const char* const name = refused_instruction_set()) {
+    return fail(
+        Error::InvalidArgument,
+        "MOSHI_KERNELS is \"%s\", which this processor lacks; unset it",
+        name);
+  }
   MOSHI_TRY(threads_.acquire(threads));
-  if (!register_ring_attention()) {
+  if (!register_operators()) {
     return fail(Error::Internal, "ExecuTorch has no room for another kernel");
   }
   std::vector<Program*> opened;

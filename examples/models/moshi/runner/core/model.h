@@ -36,6 +36,9 @@ class Model {
   int threads() const {
     return threads_.count();
   }
+  Team* team() const {
+    return threads_.team();
+  }
   double load_ms() const {
     return load_ms_;
   }

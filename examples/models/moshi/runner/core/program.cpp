@@ -26,6 +26,7 @@ using executorch::runtime::FreeableBuffer;
 using executorch::runtime::TensorInfo;
 
 constexpr const char* kMethod = "forward";
+constexpr char kXnnpack[] = "XnnpackBackend";
 
 struct Accelerator {
   const char* id;
@@ -46,9 +47,8 @@ constexpr Accelerator kAccelerators[] = {
      "it needs iOS 18 or macOS 15, and disk space to compile in"},
 };
 
-/// Maps the file. XNNPACK unmaps each weight once it has packed it. Embedding
-/// tables stay mapped, and are paged in now so that no frame waits for the
-/// disk.
+/// Maps the file. XNNPACK unmaps each weight once it has packed it. The rest
+/// stay mapped, and are paged in now so that no frame waits for the disk.
 class Loader : public executorch::runtime::DataLoader {
  public:
   explicit Loader(MmapDataLoader file) : file_(std::move(file)) {}
@@ -167,6 +167,7 @@ Error Program::inspect() {
     }
     accelerator_advice_ = accelerator.to_load;
   }
+  uses_xnnpack_ = meta->uses_backend(kXnnpack);
   const size_t inputs = meta->num_inputs(), outputs = meta->num_outputs();
   if (inputs != spec_.inputs.size() || outputs != spec_.outputs.size()) {
     return mismatch(spec_, "its arguments");
@@ -216,8 +217,7 @@ Error Program::prepare() {
       spec_,
       xnnpack.set_option("workspace_sharing_mode", kWorkspacePerProgram)));
   MOSHI_TRY(explain(spec_, xnnpack.set_option("weight_cache_enabled", false)));
-  MOSHI_TRY(
-      explain(spec_, options.set_options("XnnpackBackend", xnnpack.view())));
+  MOSHI_TRY(explain(spec_, options.set_options(kXnnpack, xnnpack.view())));
   // QNN's delegate reads its table of contexts without a lock.
   static std::mutex one_accelerator;
   std::unique_lock<std::mutex> lock(one_accelerator, std::defer_lock);
@@ -232,9 +232,10 @@ Error Program::prepare() {
   return Error::Ok;
 }
 
-Error Program::run(const Arguments& arguments) {
+Error Program::run(const Arguments& arguments, Team* team) {
   const auto& [inputs, outputs] = arguments;
   const std::lock_guard<std::mutex> lock(turn_);
+  const TeamScope scope(uses_xnnpack_ ? nullptr : team);
   Error error = Error::Ok;
   for (size_t i = 0; i < inputs.size() && error == Error::Ok; ++i) {
     error = method_->set_input(executorch::runtime::EValue(*inputs[i]), i);

@@ -18,6 +18,7 @@
 #include "bundle/manifest.h"
 #include "common/error.h"
 #include "core/buffer.h"
+#include "kernels/team.h"
 
 namespace moshi {
 
@@ -35,14 +36,14 @@ class Program : private executorch::extension::Module {
   /// Maps the file. `spec` must outlive the program.
   static Result<std::unique_ptr<Program>> open(const ProgramSpec& spec);
 
-  /// Packs the weights, which is the slow part. Programs may do it at once.
+  /// XNNPACK packs its weights here, which is slow. Programs may do it at once.
   Error prepare();
 
   /// Finds or adds the buffers that the program names.
   Error tie(Buffers& buffers, Arguments& arguments) const;
 
   /// Streams take turns, since they share the scratch memory too.
-  Error run(const Arguments& arguments);
+  Error run(const Arguments& arguments, Team* team);
 
   const ProgramSpec& spec() const {
     return spec_;
@@ -63,6 +64,7 @@ class Program : private executorch::extension::Module {
   const ProgramSpec& spec_;
   std::pair<uint64_t, int64_t> file_; // its inode, and when it was written
   const char* accelerator_advice_ = nullptr; // null for the CPU alone
+  bool uses_xnnpack_ = false;
   std::vector<executorch::runtime::TensorInfo> inputs_, outputs_;
   executorch::runtime::Method* method_ = nullptr;
   std::mutex turn_;

@@ -32,11 +32,11 @@ Error TiedProgram::tie(size_t index, Buffers& buffers) {
 
 Error TiedProgram::run() {
   if (!window_) {
-    return program_->run(arguments_);
+    return program_->run(arguments_, model_.team());
   }
   window_->before_run();
   MOSHI_TRY(trace_.write_inputs(spec(), window_->step()));
-  MOSHI_TRY(program_->run(arguments_));
+  MOSHI_TRY(program_->run(arguments_, model_.team()));
   window_->after_run();
   return trace_.write_rows(spec());
 }

@@ -41,6 +41,7 @@ namespace {
 std::mutex mutex;
 int holders = 0;
 int pool_size = 0;
+std::weak_ptr<Team> shared_team;
 
 /// 0 where the cores are not known to differ, as on x86.
 uint32_t fast_cores() {
@@ -84,6 +85,7 @@ Error ThreadLease::acquire(int threads) {
     }
     pool_size = threads > 0 ? threads : default_size();
     pool->_unsafe_reset_threadpool(pool_size);
+    shared_team = team_ = Team::start(pool_size);
   } else if (threads > 0 && threads != pool_size) {
     return fail(
         Error::InvalidArgument,
@@ -91,6 +93,7 @@ Error ThreadLease::acquire(int threads) {
         threads,
         pool_size);
   }
+  team_ = shared_team.lock();
   ++holders;
   count_ = pool_size;
   return Error::Ok;

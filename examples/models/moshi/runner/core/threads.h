@@ -7,12 +7,16 @@
 
 #pragma once
 
+#include <memory>
+
 #include "common/error.h"
+#include "kernels/team.h"
 
 namespace moshi {
 
-/// A model's hold on ExecuTorch's one thread pool. Loaded programs point into
-/// the pool, so it can change size only while no model holds it.
+/// A model's hold on the process's threads: our team, and ExecuTorch's pool.
+/// Loaded programs point into the pool, so it can change size only while no
+/// model holds it.
 class ThreadLease {
  public:
   ThreadLease() = default;
@@ -27,7 +31,12 @@ class ThreadLease {
     return count_;
   }
 
+  Team* team() const {
+    return team_.get();
+  }
+
  private:
+  std::shared_ptr<Team> team_;
   int count_ = 0;
 };
 

@@ -161,6 +161,9 @@ MOSHI_API moshi_options moshi_default_options(void);
 /* Why this thread's last failed call failed. */
 MOSHI_API const char* moshi_last_error(void);
 
+/* What the kernels use: "avx512", "avx2", "dotprod", "neon" or "scalar". */
+MOSHI_API const char* moshi_instruction_set(void);
+
 /* Loads the bundle in the folder `path`. `options` may be NULL. */
 MOSHI_API moshi_status moshi_open(
     const char* path,

@@ -12,7 +12,7 @@
 #include <cstddef>
 #include <limits>
 
-#include <executorch/runtime/kernel/thread_parallel_interface.h>
+#include "kernels/team.h"
 
 namespace moshi {
 namespace {
@@ -55,7 +55,7 @@ class Rotation {
   }
 
  private:
-  const RingAttention& call_;
+  const RingAttention call_;
   float cos_[kMaxTokens][kMaxHeadDim / 2];
   float sin_[kMaxTokens][kMaxHeadDim / 2];
 };
@@ -201,17 +201,9 @@ void run_group(
 /// Calls `run` for each key-value head of each batch entry.
 template <typename Run>
 void for_each_group(const RingAttention& call, int64_t filled, Run run) {
-  const auto run_range = [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      run(index);
-    }
-  };
-  const int64_t groups = int64_t{call.batch} * call.kv_heads;
-  if (groups * filled * call.head_dim < kMinParallelValues) {
-    run_range(0, groups);
-  } else {
-    executorch::extension::parallel_for(0, groups, 1, run_range);
-  }
+  const int groups = call.batch * call.kv_heads;
+  for_each_item(
+      groups, groups * filled * call.head_dim >= kMinParallelValues, run);
 }
 
 } // namespace
@@ -228,7 +220,7 @@ void ring_attention(const RingAttention& call, const RowKernels& kernels) {
   const Rotation rotation(call);
   const int64_t filled =
       std::min<int64_t>((call.step + 1) * call.tokens, call.window);
-  for_each_group(call, filled, [&](int64_t index) {
+  for_each_group(call, filled, [call, &kernels, &rotation](int64_t index) {
     run_group(call, kernels, rotation, index);
   });
 }
@@ -236,7 +228,7 @@ void ring_attention(const RingAttention& call, const RowKernels& kernels) {
 void cross_attention(const RingAttention& call, const RowKernels& kernels) {
   const Rotation none(call);
   const float gain = 1 / std::sqrt(static_cast<float>(call.head_dim));
-  for_each_group(call, call.step, [&](int64_t index) {
+  for_each_group(call, call.step, [call, gain, &kernels, &none](int64_t index) {
     const Ring keys(call, kernels, 2 * index);
     const Ring values(call, kernels, 2 * index + 1);
     float query[kMaxHeadDim];
@@ -256,7 +248,7 @@ void cross_attention(const RingAttention& call, const RowKernels& kernels) {
 void write_slot(const RingAttention& call) {
   for (int half = 0; half < 2; ++half) {
     for (ptrdiff_t head = 0; head < call.kv_heads; ++head) {
-      Ring(call, scalar_kernels(), 2 * head + half)
+      Ring(call, kScalarRows, 2 * head + half)
           .write(
               call.step,
               call.qkv + (half * call.kv_heads + head) * call.head_dim);

@@ -51,7 +51,4 @@ void cross_attention(const RingAttention& call, const RowKernels& kernels);
 /// slot `step`.
 void write_slot(const RingAttention& call);
 
-/// Makes the `moshi::` operators known to ExecuTorch. False on failure.
-bool register_ring_attention();
-
 } // namespace moshi

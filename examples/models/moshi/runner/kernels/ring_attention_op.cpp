@@ -7,9 +7,7 @@
 
 // Binds the kernels to the operators that backends/ring_attention.py exports.
 
-#include <executorch/runtime/kernel/kernel_includes.h>
-#include <executorch/runtime/kernel/operator_registry.h>
-
+#include "kernels/operators.h"
 #include "kernels/ring_attention.h"
 
 namespace moshi {
@@ -17,21 +15,11 @@ namespace {
 
 using executorch::aten::ScalarType;
 using executorch::aten::Tensor;
-using executorch::runtime::Error;
-using executorch::runtime::EValue;
-using executorch::runtime::KernelRuntimeContext;
-using executorch::runtime::Span;
 
 // Both operators start with these, and end with their output.
 enum Argument { kQkv, kStep, kCache, kScales, kShared };
 
-bool is_tensor(const EValue* value, ScalarType type, int rank) {
-  return value->isTensor() && value->toTensor().scalar_type() == type &&
-      value->toTensor().dim() == rank && value->toTensor().numel() > 0;
-}
-
-/// A damaged program must not lead the kernel outside its tensors.
-bool unpack(Span<EValue*> args, size_t last, RingAttention& call) {
+bool unpack(OperatorArguments args, size_t last, RingAttention& call) {
   if (args.size() <= last) {
     return false;
   }
@@ -41,7 +29,6 @@ bool unpack(Span<EValue*> args, size_t last, RingAttention& call) {
       !is_tensor(
           args[kCache], int8 ? ScalarType::Char : ScalarType::Float, 5) ||
       (int8 && !is_tensor(args[kScales], ScalarType::Float, 4)) ||
-
       !is_tensor(args[last], ScalarType::Float, 3)) {
     return false;
   }
@@ -61,56 +48,38 @@ bool unpack(Span<EValue*> args, size_t last, RingAttention& call) {
       int8 ? args[kScales]->toTensor().mutable_data_ptr<float>() : nullptr;
   call.out = out.mutable_data_ptr<float>();
   return is_supported(call) && cache.size(2) == 2 &&
-      qkv.size(0) == call.batch &&
-
-      out.size(0) == call.batch && out.size(1) == call.tokens &&
+      qkv.size(0) == call.batch && out.size(0) == call.batch &&
+      out.size(1) == call.tokens &&
       (!int8 ||
        args[kScales]->toTensor().numel() == cache.numel() / call.head_dim);
 }
 
-void refuse(KernelRuntimeContext& context) {
-  ET_LOG(Error, "an attention kernel got tensors that do not fit together");
-  context.fail(Error::InvalidArgument);
-}
+} // namespace
 
-void ring_attention_out(KernelRuntimeContext& context, Span<EValue*> args) {
+void ring_attention_out(KernelRuntimeContext& context, OperatorArguments args) {
   enum { kMaxPeriod = kShared, kInterleaved, kOut };
   RingAttention call{};
   if (!unpack(args, kOut, call) || !args[kMaxPeriod]->isDouble() ||
       !(args[kMaxPeriod]->toDouble() >= 0) || !args[kInterleaved]->isBool() ||
       args[kQkv]->toTensor().size(2) !=
           (call.heads + int64_t{2} * call.kv_heads) * call.head_dim) {
-    return refuse(context);
+    return refuse(context, "an attention");
   }
   call.max_period = args[kMaxPeriod]->toDouble();
   call.interleaved = args[kInterleaved]->toBool();
   ring_attention(call, best_kernels(call.head_dim));
 }
 
-void cross_attention_out(KernelRuntimeContext& context, Span<EValue*> args) {
+void cross_attention_out(
+    KernelRuntimeContext& context,
+    OperatorArguments args) {
   RingAttention call{};
   if (!unpack(args, kShared, call) || call.tokens != 1 ||
       call.heads != call.kv_heads || call.step < 1 || call.step > call.window ||
       args[kQkv]->toTensor().size(2) != int64_t{call.heads} * call.head_dim) {
-    return refuse(context);
+    return refuse(context, "an attention");
   }
   cross_attention(call, best_kernels(call.head_dim));
-}
-
-bool register_once(const char* name, executorch::runtime::OpFunction kernel) {
-  // A second copy of this library may have done it, and twice is an abort.
-  return executorch::runtime::registry_has_op_function(name) ||
-      executorch::runtime::register_kernel(
-          executorch::runtime::Kernel(name, kernel)) == Error::Ok;
-}
-
-} // namespace
-
-bool register_ring_attention() {
-  static const bool registered =
-      register_once("moshi::ring_attention.out", ring_attention_out) &&
-      register_once("moshi::cross_attention.out", cross_attention_out);
-  return registered;
 }
 
 } // namespace moshi

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/processor.h"
+
 namespace moshi {
 namespace {
 
@@ -46,27 +48,24 @@ void mix(const float* weights, const T* rows, int count, int dim, float* sum) {
 
 } // namespace
 
-const RowKernels& scalar_kernels() {
-  static constexpr RowKernels kernels = {
-      "scalar",
-      1,
-      dot<float>,
-      dot<int8_t>,
-      exponentiate,
-      mix<float>,
-      mix<int8_t>};
-  return kernels;
-}
+const RowKernels kScalarRows =
+    {dot<float>, dot<int8_t>, exponentiate, mix<float>, mix<int8_t>};
 
 const RowKernels& best_kernels(int dim) {
-  static const RowKernels* const fastest_first[] = {
-      avx2_kernels(), neon_dotprod_kernels(), neon_kernels()};
-  for (const RowKernels* kernels : fastest_first) {
-    if (kernels != nullptr && dim % kernels->dim_multiple == 0) {
-      return *kernels;
-    }
+  switch (dim % 16 == 0 ? instruction_set() : InstructionSet::Scalar) {
+#if defined(__x86_64__)
+    case InstructionSet::Avx2:
+    case InstructionSet::Avx512:
+      return kAvx2Rows;
+#elif defined(__aarch64__)
+    case InstructionSet::Neon:
+      return kNeonRows;
+    case InstructionSet::Dotprod:
+      return kDotprodRows;
+#endif
+    default:
+      return kScalarRows;
   }
-  return scalar_kernels();
 }
 
 } // namespace moshi

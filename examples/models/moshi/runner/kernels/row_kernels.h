@@ -13,10 +13,8 @@ namespace moshi {
 
 /// Attention's inner loops, over `count` consecutive rows of `dim` values.
 /// Each instruction set fills one of these tables, in a file of its own.
+/// All but the scalar one need `dim` to be a multiple of 16.
 struct RowKernels {
-  const char* name;
-  int dim_multiple; // `dim` must be a multiple of this
-
   /// scores[i] = query . rows[i]
   void (*dot_f32)(
       const float* query,
@@ -53,14 +51,11 @@ struct RowKernels {
 /// Weights stop at exp of this: smaller ones lead to slow denormal arithmetic.
 constexpr float kMinExponent = -60.0f;
 
-const RowKernels& scalar_kernels();
+extern const RowKernels kScalarRows;
+extern const RowKernels kAvx2Rows; // only on x86-64
+extern const RowKernels kNeonRows, kDotprodRows; // only on ARM64
 
-/// Each is null if this processor lacks the instructions.
-const RowKernels* avx2_kernels();
-const RowKernels* neon_kernels();
-const RowKernels* neon_dotprod_kernels();
-
-/// The fastest table that this processor can run on rows of `dim`.
+/// For instruction_set(), if it can take rows of `dim`.
 const RowKernels& best_kernels(int dim);
 
 } // namespace moshi

@@ -7,31 +7,18 @@
 
 #include "kernels/row_kernels.h"
 
-#if defined(__x86_64__) && defined(__GNUC__)
+#if defined(__x86_64__)
 
 #include <immintrin.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/processor.h"
 #include "kernels/ring_attention.h"
-
-// By function and not by compiler flag, so that nothing shared with the other
-// files is compiled for instructions that the processor may lack.
-#define MOSHI_AVX2 __attribute__((target("avx2,fma")))
 
 namespace moshi {
 namespace {
-
-/// Asks for the `count` values that lie a little past `values`. The processor's
-/// own prefetcher stops at each page, and these loops wait on memory.
-template <typename T>
-MOSHI_AVX2 inline void prefetch_ahead(const T* values, int count) {
-  const uintptr_t start = reinterpret_cast<uintptr_t>(values) + 2048;
-  for (size_t i = 0; i < count * sizeof(T); i += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(start + i));
-  }
-}
 
 MOSHI_AVX2 inline __m256 load(const float* values) {
   return _mm256_loadu_ps(values);
@@ -104,7 +91,7 @@ MOSHI_AVX2 inline void dot(
   const __m128 scale = _mm_set1_ps(unit);
   int i = 0;
   for (; i + 4 <= count; i += 4) {
-    prefetch_ahead(rows + i * dim, 4 * dim);
+    prefetch_ahead(rows + i * dim, 4 * dim * sizeof(T));
     store<4>(
         _mm_mul_ps(scale, dot_rows<4>(query, rows + i * dim, dim)), scores + i);
   }
@@ -173,7 +160,7 @@ MOSHI_AVX2 float exponentiate(float* scores, int count, float* peak) {
   *peak = *std::max_element(lanes, lanes + 8);
   const float rest = whole == count
       ? 0.0f
-      : scalar_kernels().exponentiate(scores + whole, count - whole, peak);
+      : kScalarRows.exponentiate(scores + whole, count - whole, peak);
 
   peaks = _mm256_set1_ps(*peak);
   __m256 sums[4] = {};
@@ -199,7 +186,7 @@ MOSHI_AVX2 inline void mix_columns(
     sums[v] = load(sum + 8 * v);
   }
   for (int i = 0; i < count; ++i, rows += dim) {
-    prefetch_ahead(rows, 8 * Vectors);
+    prefetch_ahead(rows, 8 * Vectors * sizeof(T));
     const __m256 weight = _mm256_set1_ps(weights[i]);
     for (int v = 0; v < Vectors; ++v) {
       sums[v] = _mm256_fmadd_ps(weight, load(rows + 8 * v), sums[v]);
@@ -229,20 +216,9 @@ mix(const float* weights, const T* rows, int count, int dim, float* sum) {
 
 } // namespace
 
-const RowKernels* avx2_kernels() {
-  static constexpr RowKernels kernels = {
-      "avx2", 16, dot_f32, dot_i8, exponentiate, mix<float>, mix<int8_t>};
-  const bool usable =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  return usable ? &kernels : nullptr;
-}
+const RowKernels kAvx2Rows =
+    {dot_f32, dot_i8, exponentiate, mix<float>, mix<int8_t>};
 
 } // namespace moshi
-
-#else
-
-const moshi::RowKernels* moshi::avx2_kernels() {
-  return nullptr;
-}
 
 #endif

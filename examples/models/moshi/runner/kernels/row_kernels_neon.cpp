@@ -7,33 +7,15 @@
 
 #include "kernels/row_kernels.h"
 
-#if defined(__aarch64__) && defined(__GNUC__)
+#if defined(__aarch64__)
 
 #include <arm_neon.h>
 
 #include <algorithm>
 #include <cmath>
 
-#if defined(__APPLE__)
-#include <sys/sysctl.h>
-#elif defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
+#include "kernels/processor.h"
 #include "kernels/ring_attention.h"
-
-// By function and not by compiler flag, so that nothing else is compiled for
-// instructions that the processor may lack.
-#if defined(__ARM_FEATURE_DOTPROD)
-#define MOSHI_DOTPROD
-#elif defined(__clang__)
-#define MOSHI_DOTPROD __attribute__((target("dotprod")))
-#else
-#define MOSHI_DOTPROD __attribute__((target("arch=armv8.2-a+dotprod")))
-#endif
-
-// At -O2, GCC would keep these loops, and their sums in memory.
-#define MOSHI_UNROLL _Pragma("GCC unroll 16")
 
 namespace moshi {
 namespace {
@@ -211,7 +193,7 @@ float exponentiate(float* scores, int count, float* peak) {
   *peak = vmaxvq_f32(peaks);
   const float rest = whole == count
       ? 0.0f
-      : scalar_kernels().exponentiate(scores + whole, count - whole, peak);
+      : kScalarRows.exponentiate(scores + whole, count - whole, peak);
 
   peaks = vdupq_n_f32(*peak);
   float32x4_t sums = vdupq_n_f32(0);
@@ -315,44 +297,12 @@ void mix_i8(
   }
 }
 
-bool has_dotprod() {
-#if defined(__APPLE__)
-  int32_t present = 0;
-  size_t size = sizeof(present);
-  const char* const name = "hw.optional.arm.FEAT_DotProd";
-  return sysctlbyname(name, &present, &size, nullptr, 0) == 0 && present != 0;
-#elif defined(__linux__)
-  constexpr unsigned long kAsimdDp = 1 << 20; // HWCAP_ASIMDDP
-  return (getauxval(AT_HWCAP) & kAsimdDp) != 0;
-#else
-  return false;
-#endif
-}
-
 } // namespace
 
-const RowKernels* neon_kernels() {
-  static constexpr RowKernels kernels = {
-      "neon", 16, dot_f32, dot_i8, exponentiate, mix_f32, mix_i8};
-  return &kernels;
-}
-
-const RowKernels* neon_dotprod_kernels() {
-  static constexpr RowKernels kernels = {
-      "dotprod", 16, dot_f32, dot_i8_dotprod, exponentiate, mix_f32, mix_i8};
-  return has_dotprod() ? &kernels : nullptr;
-}
+const RowKernels kNeonRows = {dot_f32, dot_i8, exponentiate, mix_f32, mix_i8};
+const RowKernels kDotprodRows =
+    {dot_f32, dot_i8_dotprod, exponentiate, mix_f32, mix_i8};
 
 } // namespace moshi
-
-#else
-
-const moshi::RowKernels* moshi::neon_kernels() {
-  return nullptr;
-}
-
-const moshi::RowKernels* moshi::neon_dotprod_kernels() {
-  return nullptr;
-}
 
 #endif

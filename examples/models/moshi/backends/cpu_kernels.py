@@ -1,0 +1,148 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The CPU back end on the runner's own kernels, where a layer is five operators."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from executorch.examples.models.llama.feed_forward import FeedForward
+from executorch.examples.models.llama.llama_transformer import TransformerBlock
+from executorch.exir import ExecutorchProgramManager, to_edge
+from torch import Tensor, nn
+
+from ..mimi import CodecBlock
+from ..modules.seanet import CausalConv
+from ..modules.voice_model import VoicedBlock
+from ..programs.program import Program
+from ..programs.quantize import quantize_embeddings, quantize_linears
+from ..programs.schemes import SCHEMES, Quantization
+from .packed_linear import PackedLinear
+from .ring_attention import use_attention_kernels
+from .shortcuts import shortcuts
+from .target import Target
+from .transforms import (
+    Calls,
+    FusedFeedForward,
+    decoder_keeps_float,
+    executorch_config,
+    replace_modules,
+)
+
+Pack = Callable[..., PackedLinear]
+_SMALL = 100_000  # weights, of a layer that fp16 would hardly speed up
+
+
+class FusedBlock(nn.Module):
+    """Stands in for llama's block. Norms, gates and residuals are inside the products."""
+
+    def __init__(self, source: Any, pack: Pack) -> None:
+        super().__init__()
+        self.attentions = nn.ModuleList()
+        for norm, name in (
+            ("attention_norm", "attention"),
+            ("cross_norm", "cross_attention"),
+        ):
+            if attention := getattr(source, name, None):
+                attention.project = pack(attention.project, getattr(source, norm))
+                attention.wo = pack(attention.wo)
+                self.attentions.append(attention)
+        if isinstance(source, CodecBlock):
+            self.expand = pack(source.expand, source.ffn_norm, "gelu")
+            self.contract = pack(source.contract)
+        else:
+            self.expand = pack(source.feed_forward.w13, source.ffn_norm, "swiglu")
+            self.contract = pack(source.feed_forward.w2)
+
+    def forward(
+        self, x: Tensor, cos: Tensor, sin: Tensor, options: dict[str, Any]
+    ) -> tuple[Tensor, None]:
+        return self.run(x, options), None
+
+    def run(self, x: Tensor, options: dict[str, Any]) -> Tensor:
+        attention: Any
+        for attention in self.attentions:
+            x = attention.wo(attention.attend(x, options), x)
+        return self.contract(self.expand(x), x)
+
+
+class FusedCodecBlock(FusedBlock):
+    def forward(  # type: ignore[override]
+        self,
+        x: Tensor,
+        cos: Tensor,
+        sin: Tensor,
+        step: Tensor,
+        caches: Sequence[Tensor],
+    ) -> Tensor:
+        return self.run(x, {"input_pos": step, "in_cache_state": caches})
+
+
+class FusedConv(CausalConv):
+    """The kernel reads each output's inputs where they lie, so nothing is laid out."""
+
+    def __init__(self, source: CausalConv, pack: Pack) -> None:
+        with torch.device("meta"):
+            super().__init__(source.spec)
+        self.linear = pack(source.linear)  # type: ignore[assignment]
+
+    def forward(
+        self,
+        x: Tensor,
+        history: Tensor | None,
+        elu: bool = False,
+        skip: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        if self.spec.dilation > 1:
+            return super().forward(x, history, elu, skip)
+        x = x.view(1, -1, self.width) if self.spec.down > 1 else x
+        out = self.linear(x, skip, history, elu)
+        # The history is from before the ELU, which the kernel applies again.
+        if history is not None:
+            rows = x if x.shape[1] >= self.past else torch.cat([history, x], 1)
+            history = rows[:, -self.past :]
+        return out.view(1, -1, self.spec.outputs) if self.spec.up > 1 else out, history
+
+
+def prepare(
+    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
+) -> list[str]:
+    """Transforms and quantizes in place. Returns notes on layers that fell back."""
+    module, scheme = program.module, quantization.linear_scheme(program.component)
+    use_attention_kernels(program, quantization)
+    replace_modules(module, {FeedForward: FusedFeedForward})
+    notes = quantize_embeddings(module, quantization.qembedding) + quantize_linears(
+        module,
+        scheme,
+        quantization.qlinear_group_size,
+        decoder_keeps_float(module),
+        always_grouped=True,
+    )
+
+    def pack(source: nn.Linear, *steps: Any) -> PackedLinear:
+        half = SCHEMES[scheme].bits == 16 and source.weight.numel() >= _SMALL
+        return PackedLinear(source, 16 if half else 32, *steps)
+
+    replace_modules(
+        module,
+        {
+            TransformerBlock: partial(FusedBlock, pack=pack),
+            VoicedBlock: partial(FusedBlock, pack=pack),
+            CodecBlock: partial(FusedCodecBlock, pack=pack),
+            CausalConv: partial(FusedConv, pack=pack),
+            nn.Linear: pack,
+        },
+    )
+    return notes
+
+
+def lower(program: Program, target: Target) -> ExecutorchProgramManager:
+    config = executorch_config()
+    config.constant_tensor_alignment = 64  # a cache line
+    with shortcuts():
+        exported = torch.export.export(program.module, program.arguments())
+        return to_edge(exported).to_executorch(config)

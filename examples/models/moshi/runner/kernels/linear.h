@@ -1,0 +1,50 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/activations.h"
+#include "kernels/strip_kernels.h"
+
+namespace moshi {
+
+enum class Activation { None, Gelu, Swiglu };
+
+/// out = residual + activation(gain * weights . norm or elu(x) + bias)
+///
+/// With a `past`, it is a causal convolution: each row of x is preceded by the
+/// `past_rows` before it.
+struct Linear {
+  int rows;
+  int width; // of a row of x
+  int past_rows;
+  int outputs;
+  int bits; // 4 or 8 for integers, 16 or 32 for floats
+  int group; // inputs that share a scale, for integers
+  float gain;
+  bool elu;
+  Norm norm;
+  Activation activation; // with Swiglu, strips of gate and up alternate
+
+  const uint8_t* weights;
+  const float* x; // [rows, width]
+  const float* past; // [past_rows, width]
+  const float* bias; // [outputs], or null
+  const float* residual; // [rows, outputs], or null
+  float* out; // [rows, outputs]
+};
+
+/// The size that `weights` must have, or 0 for a call that linear cannot run.
+int64_t packed_bytes(const Linear& call);
+
+/// The result does not depend on the number of threads. It allocates only when
+/// a thread first meets a larger input, and is false if that fails.
+bool linear(const Linear& call, const StripKernels& kernels);
+
+} // namespace moshi

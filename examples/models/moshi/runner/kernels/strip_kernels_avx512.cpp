@@ -1,0 +1,134 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#if defined(__x86_64__)
+
+// GCC 12 takes its own intrinsics' undefined operands for mistakes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include <cstring>
+
+#include "kernels/processor.h"
+#include "kernels/strip_kernels.h"
+
+namespace moshi {
+namespace {
+
+MOSHI_AVX512 inline __m512 load(const uint16_t* halves) {
+  return _mm512_cvtph_ps(
+      _mm256_loadu_si256(reinterpret_cast<const __m256i*>(halves)));
+}
+
+MOSHI_AVX512 inline __m512 load(const float* floats) {
+  return _mm512_loadu_ps(floats);
+}
+
+/// A block's weights for inputs 4 * quad onward, unsigned.
+template <int Bits>
+MOSHI_AVX512 inline __m512i weights(const uint8_t* block, int quad) {
+  const __m512i bytes =
+      _mm512_loadu_si512(block + quad * Bits / 8 * kQuadBytes);
+  if (Bits == 8) {
+    return bytes ^ _mm512_set1_epi8(-128);
+  }
+  return (quad % 2 ? _mm512_srli_epi16(bytes, 4) : bytes) &
+      _mm512_set1_epi8(15);
+}
+
+MOSHI_AVX512 inline __m512i activations(const Block& block, int quad) {
+  int32_t four;
+  std::memcpy(&four, block.values + 4 * quad, 4);
+  return _mm512_set1_epi32(four);
+}
+
+template <int Bits>
+struct Integers {
+  template <int Rows>
+  MOSHI_AVX512 static void run(const Strip& s, int first) {
+    const Block* x = static_cast<const Block*>(s.x) + first * s.stride;
+    const Block* const end = x + s.width;
+    __m512 sums[Rows] = {};
+    for (const uint8_t* w = s.weights; x < end;) {
+      const __m512 scales = load(reinterpret_cast<const uint16_t*>(w));
+      w += kScaleBytes;
+      for (int b = 0; b < s.group; ++b, ++x, w += block_bytes(Bits)) {
+        prefetch_ahead(w, block_bytes(Bits) + kScaleBytes);
+        MOSHI_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const Block& block = x[r * s.stride];
+          __m512i dots[2] = {_mm512_set1_epi32(block.offset)};
+          MOSHI_UNROLL
+          for (int q = 0; q < 8; ++q) {
+            dots[q % 2] = _mm512_dpbusd_epi32(
+                dots[q % 2], weights<Bits>(w, q), activations(block, q));
+          }
+          sums[r] = _mm512_fmadd_ps(
+              _mm512_cvtepi32_ps(_mm512_add_epi32(dots[0], dots[1])),
+              scales * block.scale,
+              sums[r]);
+        }
+      }
+    }
+    MOSHI_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      _mm512_storeu_ps(s.out + (first + r) * kStripOutputs, sums[r]);
+    }
+  }
+};
+
+template <int Rows>
+MOSHI_AVX512 inline void
+add(__m512 (&sums)[Rows], __m512 column, const float* x, ptrdiff_t stride) {
+  MOSHI_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    sums[r] = _mm512_fmadd_ps(column, _mm512_set1_ps(x[r * stride]), sums[r]);
+  }
+}
+
+template <typename T>
+struct Floats {
+  template <int Rows>
+  MOSHI_AVX512 static void run(const Strip& s, int first) {
+    const float* const x = static_cast<const float*>(s.x) + first * s.stride;
+    const T* w = reinterpret_cast<const T*>(s.weights);
+    // With few rows, one chain of sums each would wait on its own latency.
+    constexpr int kChains = Rows <= 2 ? 2 : 1;
+    __m512 sums[2][Rows] = {};
+    int i = 0;
+    for (; i + 2 <= s.width; i += 2, w += 2 * kStripOutputs) {
+      prefetch_ahead(w, 2 * kStripOutputs * sizeof(T));
+      add(sums[0], load(w), x + i, s.stride);
+      add(sums[kChains - 1], load(w + kStripOutputs), x + i + 1, s.stride);
+    }
+    if (i < s.width) {
+      add(sums[0], load(w), x + i, s.stride);
+    }
+    MOSHI_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      _mm512_storeu_ps(
+          s.out + (first + r) * kStripOutputs, sums[0][r] + sums[1][r]);
+    }
+  }
+};
+
+} // namespace
+
+const StripKernels kAvx512Strips = {
+    tiled<Integers<4>, 4>,
+    tiled<Integers<8>, 4>,
+    tiled<Floats<uint16_t>, 8>,
+    tiled<Floats<float>, 8>};
+
+} // namespace moshi
+
+#endif
