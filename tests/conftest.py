@@ -172,7 +172,8 @@ def demo(demo_run, demo_folder):
 @pytest.fixture(scope="session")
 def demo_bundles(demo, work):
     others = {
-        p: export("demo", work / f"demo-{p}", quantize=p) for p in ("none", "int8")
+        p: export("demo", work / f"demo-{p}", quantize=p)
+        for p in ("none", "int8", "int6")
     }
     return {"int4": demo, **others}
 

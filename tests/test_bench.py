@@ -41,7 +41,12 @@ def test_the_verb_reports_and_plots_a_full_window(hibiki_bundle, tmp_path):
     assert list(result["ms"]) == ["encode", "temporal", "depth", "decode", "total"]
     speed = result["bytes_per_frame"] / 1e6 / total["p50"]
     assert result["gb_per_second"] == pytest.approx(speed, rel=0.02)
-    assert result["floor_share"] > 0 and result["plain_read_gb_per_second"] > 0
+    reads, shares = np.transpose(result["stretches"])
+    assert len(reads) == 4
+    assert result["floor_share"] == pytest.approx(np.median(shares), abs=1e-3)
+    last = np.percentile(timed[150:], 50, method="inverted_cdf")
+    speed = result["bytes_per_frame"] / 1e6 / last
+    assert shares[-1] == pytest.approx(speed / reads[-1], rel=0.05, abs=1e-3)
     assert "% of a plain read" in done.stdout.decode()
     # The delay of two frames, less the first frame's second step.
     assert result["first_audio_frames"] == 2 and result["first_audio_ms"] > 160

@@ -30,7 +30,7 @@ def test_demo_prints_the_translation_and_the_next_command(demo_run):
     assert "export --model kyutai/hibiki-1b-pytorch-bf16" in printed
     assert "ms each" in demo_run.stderr and "had not finished" not in demo_run.stderr
     # Nothing of ExecuTorch's or PyTorch's own gets out of the workers.
-    ours = ("Building", "Waiting", "Reading", "Quantizing", "[", "  ", "Wrote")
+    ours = ("Building", "Waiting", "Reading", "Quantizing", "[", "  ", "Wrote", "With")
     exporting = demo_run.stderr.partition("\n\nTranslating")[0].splitlines()
     assert all(line.startswith(ours) for line in exporting), demo_run.stderr
 
@@ -55,7 +55,7 @@ def test_whisper_understands_the_demos_speech(demo):
     assert digits_heard(demo / "demo.wav") == TRANSLATION
 
 
-@pytest.mark.parametrize("preset", ["none", "int8", "int4"])
+@pytest.mark.parametrize("preset", ["none", "int8", "int6", "int4"])
 def test_new_utterances_are_translated_exactly(demo_bundles, preset):
     utterances = [speech.utterance(4, seed) for seed in range(100)]
     with Session(demo_bundles[preset]) as session:

@@ -45,14 +45,14 @@ def contents(folder):
 
 
 def test_quantizing_by_blocks_equals_upstream_on_the_whole(monkeypatch):
-    monkeypatch.setattr(quantize, "_BLOCK_WEIGHTS", 1000)
+    monkeypatch.setattr(quantize, "_BLOCK_WEIGHTS", 250)
     torch.manual_seed(0)
-    for scheme, group in (("8da4w", 32), ("8da8w", 0)):
+    for group in (0, 32):
         ours = nn.Linear(64, 100)
         theirs = upstream.quantize(
-            copy.deepcopy(ours), scheme, group_size=group, quantize_with_hqq=group > 0
+            copy.deepcopy(ours), "8da8w", group_size=group, quantize_with_hqq=False
         )
-        assert quantize.quantize_linears(ours, scheme, 32) == []
+        assert quantize.quantize_linears(ours, "8da8w", group, on_kernel=True) == []
         assert torch.equal(ours.weight.qdata, theirs.weight.qdata)
         assert torch.allclose(ours.weight.scale, theirs.weight.scale)
 

@@ -24,7 +24,7 @@ from examples.models.moshi.programs.quantize import quantize_linears
 from .conftest import call
 from .oracle import snr
 
-SCHEMES = {4: "8da4w", 8: "8da8w", 16: "fp16", 32: "none"}
+SCHEMES = {4: "8da4w", 6: "8da6w", 8: "8da8w", 16: "fp16", 32: "none"}
 X86, ARM = ["avx2", "avx512"], ["neon", "dotprod"]
 SETS = ARM if platform.machine() in ("aarch64", "arm64") else X86
 
@@ -76,7 +76,7 @@ class Layer:
         self.residual = torch.randn(rows * shape.residual, shape.outputs)
         edit(self)
         self.original = self.linear.weight.detach()
-        quantize_linears(self.linear, SCHEMES[bits], shape.group, always_grouped=True)
+        quantize_linears(self.linear, SCHEMES[bits], shape.group, on_kernel=True)
         self.packed = PackedLinear(self.linear, bits, self.norm, shape.after)
 
     def run(self, driver, threads=2, status=0):
@@ -127,7 +127,9 @@ def test_each_instruction_set_matches_scalar_and_pytorch(linear_driver, shape, b
     assert snr(layer.run([*linear_driver[:-1], "scalar"], threads=1), ours) > 115
     # An activation that lies between two integers may round the other way.
     assert snr(layer.expected(), ours) > (80 if layer.packed.layout[0] < 16 else 115)
-    assert snr(layer.expected(False), ours) > {4: 15, 8: 36, 16: 65, 32: 115}[bits]
+    assert (
+        snr(layer.expected(False), ours) > {4: 15, 6: 27, 8: 36, 16: 65, 32: 115}[bits]
+    )
 
 
 @pytest.mark.parametrize("bits", SCHEMES)

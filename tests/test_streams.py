@@ -114,7 +114,8 @@ class Heap(ctypes.Structure):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it asks glibc for the heap's size")
-def test_a_further_stream_holds_no_weights(demo_bundles):
+def test_a_further_stream_holds_no_weights(stored):
+    """On XNNPACK, which keeps its weights on the heap."""
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = Heap
 
@@ -123,8 +124,8 @@ def test_a_further_stream_holds_no_weights(demo_bundles):
         before, _kept, after = mallinfo(), make(), mallinfo()
         return after.used + after.mapped - before.used - before.mapped
 
-    with Model(demo_bundles["none"]) as model:
-        assert 0 < 5 * cost(model.session) < cost(lambda: Session(demo_bundles["none"]))
+    with Model(stored / "demo") as model:
+        assert 0 < 5 * cost(model.session) < cost(lambda: Session(stored / "demo"))
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))

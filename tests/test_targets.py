@@ -42,7 +42,6 @@ from .conftest import assert_clean_failure, cli, runner
         ({"backend": "coreml", "codec_only": True}, "`accelerate`"),
         ({"backend": "qnn"}, "needs `soc`"),
         ({"backend": "qnn", "soc": "SM8650", "attention": "state"}, "must be inputs"),
-        ({"calibration_text": "one"}, "only to `backend` qnn"),
         ({"shards": 0}, "`shards`"),
         ({"shards": 4}, "3 layers"),
     ],

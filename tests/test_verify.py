@@ -23,14 +23,19 @@ from examples.models.moshi.pipeline.verify import verify
 from .conftest import assert_clean_failure, call, cli
 
 
-@pytest.mark.parametrize("preset", ["none", "int8", "int4"])
+@pytest.mark.parametrize("preset", ["none", "int8", "int6", "int4"])
 def test_good_bundles_pass(demo_bundles, preset):
     report = verify(demo_bundles[preset], "demo")
     assert report["passed"], format_report(report)
     assert report["steps"] > 2 * report["context"]
     assert len(report["code_agreement"]) == len(report["audio"]) == 4
     # Each preset is as far from the reference as its bits say, and no nearer.
-    low, high = {"none": (90, 200), "int8": (35, 55), "int4": (20, 35)}[preset]
+    low, high = {
+        "none": (90, 200),
+        "int8": (40, 55),
+        "int6": (33, 43),
+        "int4": (20, 33),
+    }[preset]
     assert low < report["hidden_snr_db"] < high
 
 
@@ -56,6 +61,7 @@ def test_a_wrong_window_fails_the_verb(demo, tmp_path):
     result = cli("verify", demo, "--model", model, "--json", tmp_path / "report.json")
     assert result.returncode == 1 and result.stderr.endswith("at: temporal\n")
     assert b"FAIL" in result.stdout and b"checkpoint's is 4." in result.stdout
+    assert b"export it with --calibration-audio." in result.stdout
     assert json.loads((tmp_path / "report.json").read_text())["faults"] == ["temporal"]
 
 
@@ -84,6 +90,7 @@ def test_swapped_weights_fail_at_their_stage(demo, tmp_path, file, key, faults):
     save_file(state, folder / f"{file}.safetensors")
     report = verify(demo, folder)
     assert report["faults"] == faults, format_report(report)
+    assert ("qlinear_codec" in report["next"][0]) == (file == "mimi")
     assert report["code_agreement"][0] > 0.95  # the codebook before the damaged one
 
 

@@ -120,7 +120,8 @@ def prepare(
         scheme,
         quantization.qlinear_group_size,
         decoder_keeps_float(module),
-        always_grouped=True,
+        head_scheme=quantization.qlinear_head,
+        on_kernel=True,
     )
 
     def pack(source: nn.Linear, *steps: Any) -> PackedLinear:

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..programs.layers import role_of
 from .packing import STRIP, Packed, pack_floats, pack_integers
 
 # runner/kernels/linear.h describes the arguments.
 _ARGUMENTS = (
     "Tensor x, Tensor weights, Tensor? bias, Tensor? past, Tensor? residual, "
     "Tensor? norm_weight, Tensor? norm_bias, float eps, int outputs, int bits, "
-    "int group, float gain, bool elu, str activation"
+    "int group, float gain, bool elu, str activation, str name"
 )
 _library = torch.library.Library("moshi", "FRAGMENT")
 # The package has two names, and a process may import both.
@@ -51,6 +52,7 @@ class PackedLinear(nn.Module):
         packed = _pack(source.weight, float_bits, halves)
         self.register_buffer("weights", packed.strips.flatten())
         self.layout = (packed.bits, packed.group, packed.gain)
+        self.name = role_of(source).name
         self.bias, self.activation = source.bias, activation
         self.norm_weight = getattr(norm, "weight", None)
         self.norm_bias = getattr(norm, "bias", None)
@@ -66,7 +68,7 @@ class PackedLinear(nn.Module):
         return torch.ops.moshi.linear(
             *(x, self.weights, self.bias, past, residual),
             *(self.norm_weight, self.norm_bias, self.eps, self.outputs),
-            *(*self.layout, elu, self.activation),
+            *(*self.layout, elu, self.activation, self.name),
         )
 
 

@@ -38,6 +38,11 @@ def pack_integers(values: Tensor, scales: Tensor, bits: int) -> Packed:
     if bits == 4:
         quads = quads + 8
         quads = quads[:, 0::2] | quads[:, 1::2] << 4
+    elif bits == 6:
+        fours = (quads + 32).unflatten(1, (-1, 4))
+        # The top two bits of three vectors make up a fourth.
+        shifts = torch.tensor([[6], [4], [2]], dtype=torch.uint8)
+        quads = fours[:, :, :3] | fours[:, :, 3:] << shifts & 0xC0
     halves, gain = _to_half(scales)
     parts = (_bytes(_by_strips(halves).mT), quads)
     whole = torch.cat([part.view(strips, groups, -1) for part in parts], 2)

@@ -16,6 +16,7 @@ from executorch.exir.passes import MemoryPlanningPass
 from torch import Tensor, nn
 
 from ..mimi import MimiDecoder
+from ..programs.layers import role_of
 
 Calls = Iterable[tuple[Any, ...]]  # arguments to calibrate a program with
 
@@ -36,6 +37,7 @@ def fuse_linears(*parts: nn.Linear) -> nn.Linear:
     weight = torch.cat([part.weight for part in parts])
     fused = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")
     fused.weight = nn.Parameter(weight, requires_grad=False)
+    fused.role = role_of(parts[0])  # type: ignore[assignment]
     return fused
 
 

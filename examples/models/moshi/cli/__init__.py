@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..common.errors import MoshiError
-from .console import say
+from .console import as_flag, say
 from .parser import make_parser
 
 
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         getattr(import_module(f".{module}", __name__), function or "main")(**options)
         return 0
     except MoshiError as error:
-        say(f"error: {error.worded(_as_flag)}")
+        say(f"error: {error.worded(as_flag)}")
     except MemoryError:
         say("error: out of memory")
     except BrokenPipeError:
@@ -44,8 +44,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError:  # Python would complain again as it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 1
-
-
-def _as_flag(name: str, value: str) -> str:
-    flag = "--" + name.removesuffix("_path").replace("_", "-")
-    return flag if value in ("", "True") else f"{flag} {value}"

@@ -11,11 +11,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from ..common.errors import Worded
 from ..common.files import explained, whole_file
+from ..common.results import Bar
+
+
+def as_flag(name: str, value: str) -> str:
+    flag = "--" + name.removesuffix("_path").replace("_", "-")
+    return flag if value in ("", "True") else f"{flag} {value}"
 
 
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    line = line.worded(as_flag) if isinstance(line, Worded) else line
+    redrawn = isinstance(line, Bar) and not line.full and sys.stderr.isatty()
+    print(line, end="\r" if redrawn else "\n", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -73,7 +73,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--compute-units", choices=_choices("compute_units"), help="for Core ML (all)")
     add("--soc", help="the chip for QNN, such as SM8650")
     add("--shards", type=int, metavar="N", help="temporal programs (by size)")
-    add("--calibration-audio", nargs="+", metavar="AUDIO", help="to quantize for QNN")
+    add(
+        "--calibration-audio",
+        nargs="+",
+        metavar="AUDIO",
+        help="speech to fit 4 bits to",
+    )
     add("--calibration-text", metavar="TEXT", help="the same for TTS")
     add("--calibration-voice", metavar="VOICE", help="the voice to say it in")
     add(

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..common.errors import MoshiError
 from ..pipeline.verify import Thresholds, checks, verify
-from .console import reporter, say
+from .console import as_flag, reporter, say
 
 
 def main(json_path: str | None, **options: Any) -> None:
@@ -40,8 +40,10 @@ def format_report(report: dict[str, Any]) -> str:
         lines.append(
             f"The window of {window} frames never filled; a longer --input tests that."
         )
-    if report["preset"] == "int4" and {"temporal", "depth"} & set(report["faults"]):
-        lines.append("Four bits may cost this model too much: try --quantize int8.")
+    if options := " and ".join(each.worded(as_flag) for each in report["next"]):
+        lines.append(
+            f"Rounding may cost this model too much: export it with {options}."
+        )
     lines.append(
         "Passed." if report["passed"] else f"Failed at: {', '.join(report['faults'])}."
     )

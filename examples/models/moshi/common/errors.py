@@ -21,6 +21,24 @@ def _as_python(name: str, value: str) -> str:
     return f"`{name}={shown}`" if value else f"`{name}`"
 
 
+def _spell(marked: str, spell: Callable[[str, str], str]) -> str:
+    return _KEYWORD.sub(lambda match: spell(match[1], match[2]), marked)
+
+
+class Worded(str):
+    """A line with keywords in it. By itself, it spells them for Python."""
+
+    _marked: str
+
+    def __new__(cls, marked: str) -> "Worded":
+        line = super().__new__(cls, _spell(marked, _as_python))
+        line._marked = marked
+        return line
+
+    def worded(self, spell: Callable[[str, str], str]) -> str:
+        return _spell(self._marked, spell)
+
+
 class MoshiError(Exception):
     """A failure that the user can cure. Its message names the cause."""
 
@@ -31,7 +49,7 @@ class MoshiError(Exception):
 
     def worded(self, spell: Callable[[str, str], str]) -> str:
         """The message, with `spell(name, value)` for each keyword in it."""
-        return _KEYWORD.sub(lambda match: spell(match[1], match[2]), self._message)
+        return _spell(self._message, spell)
 
 
 class Cancelled(MoshiError):

@@ -38,8 +38,7 @@ def write_calibrated(
     progress: Callable[[str], None],
 ) -> list[dict[str, Any]]:
     """Like `write_programs`. The programs that stay on the CPU serve both bundles."""
-    config = checkpoint.config
-    job.sample.check_model(config.task == "synthesis", config.lm.voice is not None)
+    job.sample.check_model(checkpoint.config)
     moved = [spec for spec in specs if job.target.accelerates(spec.component)]
     entries = {}
 

@@ -13,6 +13,7 @@ from typing import Any
 from ..backends.records import backends_where
 from ..backends.target import CPU, Target, choose_target
 from ..common.errors import MoshiError, keyword
+from ..modules.config import Config
 from ..programs.schemes import PRESETS, SCHEMES, Quantization, choose_quantization
 
 _AUDIO, _TEXT, _VOICE = (
@@ -26,14 +27,19 @@ class Sample:
     text: str | None = None
     voice: str | Path | None = None
 
-    def check(self, target: Target) -> None:
+    @property
+    def given(self) -> bool:
+        return bool(self.audio or self.text or self.voice)
+
+    def check(
+        self, target: Target, quantization: Quantization = PRESETS["int4"]
+    ) -> None:
         """What can be told before the checkpoint is read."""
         needed = target.calibrates("temporal") or target.calibrates("depth_set")
-        if not needed and (self.audio or self.text or self.voice):
-            owners = backends_where(lambda record: record.calibrated)
+        if self.given and not needed and not SCHEMES[quantization.qlinear].grouped:
             raise MoshiError(
-                f"{_AUDIO}, {_TEXT} and {_VOICE} apply only to {keyword('backend')} "
-                f"{owners}, with a quantized transformer on it"
+                f"{_AUDIO}, {_TEXT} and {_VOICE} apply only to weights of 4 or 6 bits, "
+                f"or to a quantized transformer on {backends_where(lambda r: r.calibrated)}"
             )
         if needed and not (self.audio or self.text):
             raise MoshiError(
@@ -49,11 +55,14 @@ class Sample:
         if self.voice and not Path(self.voice).is_file():
             raise MoshiError(f"{_VOICE} {self.voice} is not a file")
 
-    def check_model(self, synthesis: bool, needs_voice: bool) -> None:
-        if synthesis and self.audio or not synthesis and self.text:
-            wanted, given = (_TEXT, _AUDIO) if synthesis else (_AUDIO, _TEXT)
-            raise MoshiError(f"this model takes {wanted}, not {given}")
-        if needs_voice and not self.voice:
+    def check_model(self, config: Config) -> None:
+        synthesis = config.task == "synthesis"
+        wanted, other = (_TEXT, _AUDIO) if synthesis else (_AUDIO, _TEXT)
+        if self.audio if synthesis else self.text:
+            raise MoshiError(f"this model takes {wanted}, not {other}")
+        if not (self.audio or (self.text or "").strip()):
+            raise MoshiError(f"calibration needs {wanted}")
+        if config.lm.voice and not self.voice:
             raise MoshiError(f"this model needs {_VOICE}")
 
 
@@ -102,6 +111,12 @@ def make_job(options: Mapping[str, Any]) -> Job:
         quantization,
         **some("accelerate attention compute_units soc linear"),
     )
+    if target.linear == "xnnpack" or {"temporal", "depth"} & {*target.accelerate}:
+        quantization = replace(quantization, qlinear_head=quantization.qlinear)
+        if SCHEMES[quantization.qlinear].bits == 6:
+            raise MoshiError(
+                f"6-bit weights run only on the CPU, with {keyword('linear', 'kernel')}"
+            )
     if target.linear == "xnnpack":
         quantization = _for_xnnpack(quantization, options)
     if target.attention_of("temporal") != "kernel":
@@ -132,5 +147,5 @@ def make_job(options: Mapping[str, Any]) -> Job:
             raise MoshiError(f"{keyword(name)} must be 1 or more, not {count}")
     if target.record.sdk:
         target.record.sdk()
-    job.sample.check(target)
+    job.sample.check(target, quantization)
     return job

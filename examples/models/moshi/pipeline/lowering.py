@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ..backends.static_attention import StaticAttention
 from ..backends.trace import replay
 from ..checkpoint.reader import Codec
+from ..programs.layers import assign_roles
 from ..programs.plan import ProgramSpec
 from ..programs.program import load_program
 from ..programs.quantize import QuantizedTable
@@ -33,9 +34,12 @@ def write_program(
     folder: Path,
     trace: Path | None = None,
 ) -> dict[str, Any]:
+    """`trace` is what calibration left: QNN's file, or a folder of recordings."""
     program, target = load_program(checkpoint, spec), job.target
     backend = target.backend_of(spec.component)
-    calls = replay(trace, spec.name, program) if trace else ()
+    ranges = trace if target.calibrates(spec.component) else None
+    calls = replay(ranges, spec.name, program) if ranges else ()
+    assign_roles(program.module, spec.name, None if ranges else trace)
     transforms = backend.transforms(target.linear)
     notes = transforms.prepare(program, job.quantization, target, calls)
     lowered = transforms.lower(program, target)

@@ -52,6 +52,7 @@ def write_manifest(
         "target": asdict(job.target),
         "executorch": importlib.metadata.version("executorch"),
         "quantization": asdict(job.quantization),
+        "calibrated": job.sample.given,
         "sample_rate": checkpoint.mimi_config.sample_rate,
         "frame_size": checkpoint.mimi_config.frame_size,
         "input_codebooks": checkpoint.input_codebooks,

@@ -5,13 +5,15 @@
 
 """An export job's steps: read the checkpoint, plan, lower, and write the manifest."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..common.bundle import staged_bundle
-from ..common.errors import MoshiError, keyword
+from ..common.errors import MoshiError, Worded, keyword
+from ..programs.schemes import SCHEMES
 from .job import Job
 
 if TYPE_CHECKING:
@@ -22,20 +24,24 @@ def run_job(job: Job, progress: Callable[[str], None]) -> Path:
     started = time.monotonic()
     with staged_bundle(job.output_dir) as folder:
         progress(f"Reading {job.model}")
-        _fill(job, folder, progress)
+        advice = _fill(job, folder, progress)
         size = sum(path.stat().st_size for path in folder.iterdir())
     seconds = time.monotonic() - started
     progress(f"Wrote {job.output_dir}: {size / 1e6:,.1f} MB in {seconds:.0f} s")
+    if advice:
+        progress(advice)
     return Path(job.output_dir)
 
 
-def _fill(job: Job, folder: Path, progress: Callable[[str], None]) -> None:
+def _fill(job: Job, folder: Path, progress: Callable[[str], None]) -> str | None:
+    """Returns what there is to say about calibration."""
     # These import PyTorch, which can wait until the arguments are known to be good.
     from ..checkpoint.reader import Checkpoint
     from ..programs.plan import plan_programs
     from . import workers
     from .calibration import write_calibrated
     from .manifest import write_attribution, write_manifest
+    from .recording import record_inputs
 
     target = job.target
     workers.check_sdk(target)
@@ -48,12 +54,30 @@ def _fill(job: Job, folder: Path, progress: Callable[[str], None]) -> None:
             f"this model has no {' or '.join(target.accelerate)} for {target.backend}; "
             f"name a part that it has with {keyword('accelerate')}"
         )
-    if any(target.calibrates(spec.component) for spec in specs):
-        assert isinstance(checkpoint, Checkpoint)
+    advice: str | None = None
+    if not isinstance(checkpoint, Checkpoint):
+        if job.sample.given:
+            raise MoshiError("calibration does not apply to the codec alone")
+        programs = workers.write_programs(job, checkpoint, specs, folder, progress)
+    elif any(target.calibrates(spec.component) for spec in specs):
         programs = write_calibrated(job, checkpoint, specs, folder, progress)
+    elif job.sample.given:
+        job.sample.check_model(checkpoint.config)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            advice = record_inputs(job, checkpoint, specs, Path(scratch), progress)
+            programs = workers.write_programs(
+                job, checkpoint, specs, folder, progress, Path(scratch)
+            )
     else:
         programs = workers.write_programs(job, checkpoint, specs, folder, progress)
+        if SCHEMES[job.quantization.qlinear].bits == 4 and not target.record.calibrated:
+            kind = "text" if checkpoint.config.task == "synthesis" else "audio"
+            advice = Worded(
+                f"With {keyword(f'calibration_{kind}')}, four bits come closer to the "
+                "model's own answers, at the same size and speed"
+            )
     write_manifest(job, checkpoint, specs, folder, programs)
+    return advice
 
 
 def _read(job: Job, progress: Callable[[str], None]) -> "Codec":

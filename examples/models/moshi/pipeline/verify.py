@@ -24,7 +24,7 @@ from ..checkpoint.reader import Checkpoint, Codec, open_model
 from ..checkpoint.shapes import lm_shapes
 from ..common.audio import load_audio
 from ..common.bundle import read_manifest
-from ..common.errors import MoshiError, keyword
+from ..common.errors import MoshiError, Worded, keyword
 from ..common.info import bundle_info
 from ..common.source import EMBEDDED
 from ..programs.schemes import SCHEMES
@@ -50,11 +50,12 @@ class Thresholds:
 # By the most bits that the coarsest numbers may have: in the language model, and in
 # the decoder.
 _LANGUAGE_MODEL = {
-    4: (0.40, 0.30, 10.0),
+    4: (0.45, 0.80, 9.0),
+    6: (0.65, 0.10, 15.0),
     16: (0.70, 0.05, 18.0),
     32: (0.97, 1e-4, 60.0),
 }
-_DECODER = {4: 6.0, 16: 18.0, 32: 60.0}
+_DECODER = {4: 6.0, 8: 18.0, 16: 50.0, 32: 60.0}
 
 
 def verify(
@@ -134,6 +135,7 @@ def verify(
     return {
         "passed": not faults,
         "faults": faults,
+        "next": list(_next_exports(manifest, faults)),
         **measured,
         "thresholds": asdict(limits),
         "preset": info["quantization"]["preset"],
@@ -180,13 +182,15 @@ def _thresholds(info: dict[str, Any], reference_dtype: str) -> Thresholds:
 
     model, decoder = bits("qlinear", "qembedding", "kv_cache"), bits("qlinear_codec")
     # An accelerator computes in 16 bits at best.
-    halved = set((info["target"] or {}).get("accelerate", ()))
+    target = info["target"] or {}
+    halved = set(target.get("accelerate", ()))
     if halved & {"temporal", "depth"} or reference_dtype != "float32":
         model = min(model, 16)
     if "decoder" in halved:
-        decoder = min(decoder, 16)
+        decoder = min(decoder, 8)
+    fp16_encoder = target.get("linear") == "kernel" and bits("qlinear_codec") < 32
     return Thresholds(
-        0.95,
+        0.85 if fp16_encoder else 0.95,
         *next(row for most, row in _LANGUAGE_MODEL.items() if model <= most),
         next(row for most, row in _DECODER.items() if decoder <= most),
     )
@@ -288,3 +292,19 @@ def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
     failed = dict.fromkeys(c.stage for c in checks(measured, limits) if not c.passed)
     # The depth transformer reads the temporal one, so it is to blame only on its own.
     return [stage for stage in failed if stage != "depth" or "temporal" not in failed]
+
+
+def _next_exports(manifest: dict[str, Any], faults: list[str]) -> Iterator[Worded]:
+    """For each part at fault, the cheapest change that would make it finer."""
+    how, target = manifest["quantization"], manifest.get("target") or {}
+    bits = SCHEMES[how["qlinear"]].bits
+    if {"temporal", "depth"} & set(faults) and bits < 32:
+        if bits == 4 and not manifest.get("calibrated"):
+            kind = "text" if manifest["task"] == "synthesis" else "audio"
+            yield Worded(keyword(f"calibration_{kind}"))
+        elif bits == 4 and target["linear"] == "kernel" and not target["accelerate"]:
+            yield Worded(keyword("quantize", "int6"))
+        else:
+            yield Worded(keyword("quantize", "int8" if bits < 8 else "none"))
+    if {"encoder", "decoder"} & set(faults) and how["qlinear_codec"] != "none":
+        yield Worded(keyword("qlinear_codec", "none"))

@@ -14,7 +14,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
@@ -71,11 +71,18 @@ def write_programs(
     return [entries[spec.name] for spec in specs]
 
 
+def map_in_worker(
+    target: Target, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
+) -> Iterator[Any]:
+    with _pool(1, target) as pool:
+        for arguments in calls:
+            yield pool.submit(function, *arguments).result()
+
+
 def call_in_worker(
     target: Target, function: Callable[..., None], *arguments: Any
 ) -> None:
-    with _pool(1, target) as pool:
-        pool.submit(function, *arguments).result()
+    list(map_in_worker(target, function, [arguments]))
 
 
 def check_sdk(target: Target) -> None:

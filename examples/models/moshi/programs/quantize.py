@@ -3,14 +3,14 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""export_llama's quantize transforms, applied a few rows at a time.
+"""Quantizes layers into the tensors that export_llama's transforms make.
 
-Rows are quantized independently, so the result is the same as for the whole matrix.
-But the search for scales makes dozens of passes over the weights, and blocks that fit
-the processor's cache make it several times faster, with no large temporaries.
+At 8 bits those transforms choose the numbers too, and below that rounding.py does. Both
+take a few rows at a time, which fit the processor's cache and need no large temporaries.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from executorch.examples.models.llama.source_transformation.quantize import (
@@ -20,9 +20,11 @@ from executorch.examples.models.llama.source_transformation.quantize import (
 from torch import Tensor, nn
 
 from ..model import SummedEmbedding
-from .schemes import MIN_GROUP_SIZE, SCHEMES, Scheme
+from .layers import input_moments, role_of
+from .rounding import Feedback, Grid, nearest, search_scales
+from .schemes import MIN_GROUP_SIZE, SCHEMES
 
-_BLOCK_WEIGHTS = 1 << 20
+_BLOCK_WEIGHTS = 1 << 18
 _FEW_OUTPUTS = 8  # the end-of-turn head, and TTS's choice of a pad or a word
 
 
@@ -31,55 +33,81 @@ def quantize_linears(
     scheme: str,
     group_size: int,
     keep_float: Mapping[nn.Linear, str] | None = None,
-    always_grouped: bool = False,
+    head_scheme: str | None = None,
+    on_kernel: bool = False,
 ) -> list[str]:
-    """Quantizes in place. Returns a note for each layer that got another scheme."""
-    wanted = SCHEMES[scheme]
-    if not wanted.quantized:
+    """Quantizes in place. Returns a note for each layer that got another scheme.
+
+    Our kernels also take groups at 8 bits, and scales of either sign.
+    """
+    if not SCHEMES[scheme].quantized:
         return []
     notes = []
     for name, linear in module.named_modules():
         if not isinstance(linear, nn.Linear):
             continue
+        wanted = SCHEMES[role_of(linear).head and head_scheme or scheme]
         reason = (keep_float or {}).get(linear)
         if linear.out_features < _FEW_OUTPUTS:
             reason = reason or "it is tiny, and each output counts"
         if reason:
             notes.append(f"{name} stays float: {reason}")
             continue
-        used, group = wanted, group_size * (wanted.grouped or always_grouped)
+        used, group = wanted, group_size * (wanted.grouped or on_kernel)
         width = linear.in_features
         if group and width % group:
             finer = range(group, 0, -MIN_GROUP_SIZE)
             group = next((size for size in finer if width % size == 0), 0)
-            used = wanted if group else SCHEMES[wanted.fallback or scheme]
+            used = wanted if group else SCHEMES[wanted.fallback or wanted.name]
             how = f"groups of {group}" if group else f"{used.name} by row"
             notes.append(
                 f"{name} uses {how}: its width {width} is no multiple of {group_size}"
             )
-        _quantize_linear(linear, used, group)
+        if used.grouped:
+            whole = _rounded(linear, Grid(used.bits, group or width, on_kernel))
+        else:
+            whole = _transformed(linear.weight, used.name, group)
+        linear.weight = nn.Parameter(whole, requires_grad=False)
     return notes
 
 
-def _quantize_linear(linear: nn.Linear, scheme: Scheme, group_size: int) -> None:
-    # At 8 bits the search for better scales gains nothing.
-    transform = get_quant_weight_transform(
-        scheme.name, group_size, quantize_with_hqq=scheme.grouped
-    )
+def _transformed(weight: Tensor, scheme: str, group_size: int) -> Any:
+    transform = get_quant_weight_transform(scheme, group_size, quantize_with_hqq=False)
     parts = []
-    for rows in _blocks(linear.weight):
+    for rows in _blocks(weight, 4):
         block = nn.Linear(rows.shape[1], len(rows), bias=False, device="meta")
         block.weight = nn.Parameter(rows, requires_grad=False)
         parts.append(transform(block).weight)
-    first = parts[0]
-    whole = type(first)(
-        *(
-            torch.cat([getattr(p, name) for p in parts])
-            for name in first.tensor_data_names
-        ),
-        *(getattr(first, name) for name in first.tensor_attribute_names),
+    data = (
+        torch.cat([getattr(part, name) for part in parts])
+        for name in parts[0].tensor_data_names
     )
-    linear.weight = nn.Parameter(whole, requires_grad=False)
+    return _like(parts[0], *data)
+
+
+def _rounded(linear: nn.Linear, grid: Grid) -> Any:
+    weight, role = linear.weight.detach(), role_of(linear)
+    feedback, importance = None, None
+    if role.recording:
+        feedback = Feedback(*input_moments(role.recording, linear.in_features))
+        importance = feedback.importance
+    scales = torch.cat([search_scales(b, grid, importance) for b in _blocks(weight)])
+    # Feedback goes column by column, so it wants many rows at once.
+    blocks = _blocks(weight, 100 if feedback else 1)
+    choose = feedback.round if feedback else nearest
+    pairs = zip(blocks, scales.split(len(blocks[0])), strict=True)
+    values = torch.cat([choose(*pair, grid) for pair in pairs])
+    return _like(
+        _transformed(weight[:1], "8da4w", grid.group),
+        *(values, scales, torch.zeros_like(scales, dtype=torch.int8)),
+        target_dtype=getattr(torch, f"int{grid.bits}"),
+    )
+
+
+def _like(model: Any, *data: Tensor, **changes: Any) -> Any:
+    """One of torchao's tensors, with other data."""
+    names = model.tensor_attribute_names
+    return type(model)(*data, *(changes.get(n, getattr(model, n)) for n in names))
 
 
 class QuantizedTable(nn.Module):
@@ -133,7 +161,7 @@ def quantize_embeddings(module: nn.Module, scheme: str) -> list[str]:
         )
         parts = [
             transform(nn.Sequential(nn.Embedding.from_pretrained(rows)))[0]
-            for rows in _blocks(owner.table.weight)
+            for rows in _blocks(owner.table.weight, 4)
         ]
         owner.table = QuantizedTable(
             torch.cat([part.weight for part in parts]),
@@ -142,5 +170,5 @@ def quantize_embeddings(module: nn.Module, scheme: str) -> list[str]:
     return notes
 
 
-def _blocks(weight: Tensor) -> tuple[Tensor, ...]:
-    return weight.detach().split(max(1, _BLOCK_WEIGHTS // weight.shape[1]))
+def _blocks(weight: Tensor, size: int = 1) -> tuple[Tensor, ...]:
+    return weight.detach().split(max(1, size * _BLOCK_WEIGHTS // weight.shape[1]))

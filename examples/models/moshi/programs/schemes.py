@@ -33,6 +33,7 @@ SCHEMES = {
     scheme.name: scheme
     for scheme in (
         Scheme("8da4w", 4, ("linear", "codec"), fallback="8da8w"),
+        Scheme("8da6w", 6, ("linear",), fallback="8da8w"),
         Scheme("8da8w", 8, ("linear", "codec")),
         Scheme("fp16", 16, ("codec",)),  # also an accelerator's caches
         Scheme("8w", 8, ("embedding",)),
@@ -59,6 +60,7 @@ class Quantization:
     qembedding: str
     qlinear_codec: str  # Mimi's decoder
     kv_cache: str  # the temporal transformer's; the small caches are always float
+    qlinear_head: str  # the layers that give logits
 
     def linear_scheme(self, component: str) -> str:
         if component == "encoder":  # anything coarser changes its codes
@@ -67,9 +69,10 @@ class Quantization:
 
 
 PRESETS = {
-    "int4": Quantization("int4", "8da4w", 32, "8w", "fp16", "int8"),
-    "int8": Quantization("int8", "8da8w", 32, "8w", "fp16", "int8"),
-    "none": Quantization("none", "none", 32, "none", "none", "fp32"),
+    "int4": Quantization("int4", "8da4w", 32, "8w", "fp16", "int8", "8da6w"),
+    "int6": Quantization("int6", "8da6w", 32, "8w", "fp16", "int8", "8da6w"),
+    "int8": Quantization("int8", "8da8w", 32, "8w", "fp16", "int8", "8da8w"),
+    "none": Quantization("none", "none", 32, "none", "none", "fp32", "none"),
 }
 
 
@@ -96,6 +99,7 @@ def choose_quantization(
         pick("qembedding", qembedding, "embedding"),
         pick("qlinear_codec", qlinear_codec, "codec"),
         pick("kv_cache", kv_cache, "cache"),
+        qlinear or base.qlinear_head,
     )
     option = keyword("qlinear_group_size")
     if group_size < 0 or group_size % MIN_GROUP_SIZE:

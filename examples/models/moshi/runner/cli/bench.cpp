@@ -211,7 +211,7 @@ std::string table(const Run& run) {
 }
 
 std::string json(const Run& run) {
-  std::string fields, stages, frames;
+  std::string fields, stages, frames, stretches;
   const auto add = [&](const char* key, const std::string& value) {
     append_item(fields, json_string(key) + ": " + value);
   };
@@ -228,6 +228,11 @@ std::string json(const Run& run) {
   }
   for (const moshi_times& frame : run.times) {
     append_item(frames, number(frame.total));
+  }
+  for (size_t i = 0; run.full_window() && i < run.plain_reads.size(); ++i) {
+    append_item(
+        stretches,
+        formatted("[%.3f, %.3f]", run.plain_reads[i], run.floor_shares[i]));
   }
   add("cpu", json_string(cpu_name()));
   add("instruction_set", json_string(moshi_instruction_set()));
@@ -254,6 +259,7 @@ std::string json(const Run& run) {
   add("private_bytes", std::to_string(run.private_memory));
   add("start_rss_bytes", std::to_string(run.memory_at_start));
   add("end_rss_bytes", std::to_string(run.memory_at_end));
+  add("stretches", "[" + stretches + "]");
   add("frame_ms", "[" + frames + "]");
   return "{" + fields + "}\n";
 }

@@ -32,7 +32,9 @@ Error TiedProgram::tie(size_t index, Buffers& buffers) {
 
 Error TiedProgram::run() {
   if (!window_) {
-    return program_->run(arguments_, model_.team());
+    const Recording recording(trace_.recording_folder(), spec());
+    MOSHI_TRY(program_->run(arguments_, model_.team()));
+    return recording.error();
   }
   window_->before_run();
   MOSHI_TRY(trace_.write_inputs(spec(), window_->step()));

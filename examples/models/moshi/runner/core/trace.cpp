@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "core/window.h"
+#include "kernels/operators.h"
 
 namespace moshi {
 namespace {
@@ -26,6 +27,9 @@ Error cannot_write() {
 } // namespace
 
 Error Trace::open(const Buffers& buffers) {
+  if (const char* const folder = std::getenv("MOSHI_RECORD")) {
+    recording_folder_ = folder;
+  }
   const char* const path = std::getenv("MOSHI_TRACE");
   if (path == nullptr || *path == '\0') {
     return Error::Ok;
@@ -77,6 +81,36 @@ void Trace::write(const std::string& label) {
 Error Trace::flush() {
   const bool failed = std::fflush(file_.get()) || std::ferror(file_.get());
   return failed ? cannot_write() : Error::Ok;
+}
+
+Recording::Recording(const std::string& folder, const ProgramSpec& program)
+    : folder_(folder) {
+  if (!folder.empty() && program.name != "encoder" &&
+      program.name != "decoder") {
+    observe_inputs(this);
+  }
+}
+
+Recording::~Recording() {
+  observe_inputs(nullptr);
+}
+
+/// A model has more layers than a process may have open files.
+void Recording::saw(std::string_view name, const Block* blocks, size_t count) {
+  if (name.find('/') != name.npos) {
+    return;
+  }
+  const std::string path = folder_ + "/" + std::string(name);
+  std::FILE* const file = std::fopen(path.c_str(), "ab");
+  const bool written =
+      file && std::fwrite(blocks, sizeof(Block), count, file) == count;
+  if ((file && std::fclose(file) != 0) || !written) {
+    error_ = fail(
+        Error::AccessFailed,
+        "cannot write %s: %s",
+        path.c_str(),
+        std::strerror(errno));
+  }
 }
 
 } // namespace moshi

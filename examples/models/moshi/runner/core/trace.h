@@ -15,6 +15,7 @@
 #include "bundle/manifest.h"
 #include "common/error.h"
 #include "core/buffer.h"
+#include "kernels/linear.h"
 
 namespace moshi {
 
@@ -30,6 +31,10 @@ class Trace {
   Error write_inputs(const ProgramSpec& program, int64_t step);
   Error write_rows(const ProgramSpec& program);
 
+  const std::string& recording_folder() const {
+    return recording_folder_;
+  }
+
  private:
   bool follows(const ProgramSpec& program) const;
   void write(const std::string& label);
@@ -43,6 +48,28 @@ class Trace {
 
   std::unique_ptr<std::FILE, Close> file_;
   const Buffers* buffers_ = nullptr;
+  std::string recording_folder_;
+};
+
+/// If MOSHI_RECORD names a folder, appends the inputs of each quantized linear
+/// layer to a file there of the layer's name, as Blocks. Export rounds the
+/// weights to suit those. It records one program's run, while it lives.
+class Recording final : private InputObserver {
+ public:
+  /// `folder` may be empty.
+  Recording(const std::string& folder, const ProgramSpec& program);
+  Recording(const Recording&) = delete;
+  ~Recording();
+
+  Error error() const {
+    return error_;
+  }
+
+ private:
+  void saw(std::string_view name, const Block* blocks, size_t count) override;
+
+  const std::string& folder_;
+  Error error_ = Error::Ok;
 };
 
 } // namespace moshi

@@ -37,6 +37,8 @@ StripKernels::Kernel kernel_for(int bits, const StripKernels& kernels) {
   switch (bits) {
     case 4:
       return kernels.int4;
+    case 6:
+      return kernels.int6;
     case 8:
       return kernels.int8;
     case 16:
@@ -226,6 +228,9 @@ bool linear(const Linear& call, const StripKernels& kernels) {
     for_each_row(call.rows, count, [=](ptrdiff_t r) {
       quantize(staged + r * call.width, count, call.bits, blocks + r * width);
     });
+    if (call.observer != nullptr) {
+      call.observer->saw(call.name, blocks, size_t{1} * call.rows * width);
+    }
     const int group = call.group / kBlockInputs;
     product.whole = {
         call.weights, width, group, blocks, width, call.rows, nullptr};

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "kernels/activations.h"
 #include "kernels/strip_kernels.h"
@@ -15,6 +16,16 @@
 namespace moshi {
 
 enum class Activation { None, Gelu, Swiglu };
+
+/// Is shown each layer's quantized inputs, on the thread that calls linear().
+class InputObserver {
+ public:
+  virtual void
+  saw(std::string_view name, const Block* blocks, size_t count) = 0;
+
+ protected:
+  ~InputObserver() = default;
+};
 
 /// out = residual + activation(gain * weights . norm or elu(x) + bias)
 ///
@@ -25,7 +36,7 @@ struct Linear {
   int width; // of a row of x
   int past_rows;
   int outputs;
-  int bits; // 4 or 8 for integers, 16 or 32 for floats
+  int bits; // 4, 6 or 8 for integers, 16 or 32 for floats
   int group; // inputs that share a scale, for integers
   float gain;
   bool elu;
@@ -38,6 +49,9 @@ struct Linear {
   const float* bias; // [outputs], or null
   const float* residual; // [rows, outputs], or null
   float* out; // [rows, outputs]
+
+  std::string_view name;
+  InputObserver* observer; // or null
 };
 
 /// The size that `weights` must have, or 0 for a call that linear cannot run.

@@ -34,8 +34,11 @@ enum Argument {
   kGain,
   kElu,
   kActivation,
+  kName,
   kOut
 };
+
+thread_local InputObserver* observer = nullptr;
 
 int narrow(int64_t value) {
   return static_cast<int>(std::clamp<int64_t>(value, -1, 1 << 30));
@@ -57,7 +60,7 @@ bool unpack(OperatorArguments args, Linear& call) {
       !is_tensor(args[kOut], ScalarType::Float, 3) || !args[kEps]->isDouble() ||
       !args[kBits]->isInt() || !args[kGroup]->isInt() ||
       !args[kGain]->isDouble() || !args[kElu]->isBool() ||
-      !args[kActivation]->isString()) {
+      !args[kActivation]->isString() || !args[kName]->isString()) {
     return false;
   }
   const Tensor& x = args[kX]->toTensor();
@@ -88,6 +91,8 @@ bool unpack(OperatorArguments args, Linear& call) {
       optional(args[kPast], 3, int64_t{call.past_rows} * call.width, ok);
   call.bias = optional(args[kBias], 1, call.outputs, ok);
   call.residual = optional(args[kResidual], 3, out.numel(), ok);
+  call.name = args[kName]->toString();
+  call.observer = observer;
   call.out = out.mutable_data_ptr<float>();
   return ok && out.numel() == int64_t{call.rows} * call.outputs &&
       weights.numel() == packed_bytes(call) &&
@@ -95,6 +100,10 @@ bool unpack(OperatorArguments args, Linear& call) {
 }
 
 } // namespace
+
+void observe_inputs(InputObserver* next) {
+  observer = next;
+}
 
 void linear_out(KernelRuntimeContext& context, OperatorArguments args) {
   Linear call{};

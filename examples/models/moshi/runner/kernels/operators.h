@@ -9,6 +9,8 @@
 
 #include <executorch/runtime/kernel/kernel_includes.h>
 
+#include "kernels/linear.h"
+
 // The `moshi::` operators. Each checks its arguments, so that a damaged program
 // cannot lead a kernel outside its tensors.
 
@@ -21,6 +23,9 @@ using executorch::runtime::KernelRuntimeContext;
 void ring_attention_out(KernelRuntimeContext& context, OperatorArguments args);
 void cross_attention_out(KernelRuntimeContext& context, OperatorArguments args);
 void linear_out(KernelRuntimeContext& context, OperatorArguments args);
+
+/// For this thread's later calls of linear_out. Null ends it.
+void observe_inputs(InputObserver* observer);
 
 /// Makes them known to ExecuTorch. False on failure.
 bool register_operators();

@@ -44,7 +44,7 @@ const char* refused_instruction_set();
 __attribute__((always_inline)) inline void prefetch_ahead(
     const void* data,
     uintptr_t bytes) {
-  const uintptr_t start = reinterpret_cast<uintptr_t>(data) + 2048;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data) + 4096;
   for (uintptr_t i = 0; i < bytes; i += 64) {
     __builtin_prefetch(reinterpret_cast<const void*>(start + i));
   }

@@ -25,6 +25,14 @@ int weight(const uint8_t* block, int output, int input) {
   if (Bits == 8) {
     return static_cast<int8_t>(lane[quad * kQuadBytes]);
   }
+  if (Bits == 6) {
+    const uint8_t* const three = lane + quad / 4 * 3 * kQuadBytes;
+    if (quad % 4 < 3) {
+      return (three[quad % 4 * kQuadBytes] & 63) - 32;
+    }
+    return (three[0] >> 6) + 4 * (three[kQuadBytes] >> 6) +
+        16 * (three[2 * kQuadBytes] >> 6) - 32;
+  }
   return (lane[quad / 2 * kQuadBytes] >> (quad % 2 * 4) & 15) - 8;
 }
 
@@ -69,11 +77,8 @@ void floats(const Strip& s) {
 
 } // namespace
 
-const StripKernels kScalarStrips = {
-    integers<4>,
-    integers<8>,
-    floats<Half>,
-    floats<float>};
+const StripKernels kScalarStrips =
+    {integers<4>, integers<6>, integers<8>, floats<Half>, floats<float>};
 
 const StripKernels& strip_kernels() {
   switch (instruction_set()) {

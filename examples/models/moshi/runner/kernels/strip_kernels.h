@@ -48,7 +48,7 @@ struct Strip {
 /// Each instruction set fills one of these tables, in a file of its own.
 struct StripKernels {
   using Kernel = void (*)(const Strip&);
-  Kernel int4, int8, fp16, fp32;
+  Kernel int4, int6, int8, fp16, fp32;
 };
 
 /// Covers a strip's rows with Tile::run<N>(strip, first row), largest N first.

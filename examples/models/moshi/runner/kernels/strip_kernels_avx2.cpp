@@ -28,16 +28,28 @@ MOSHI_AVX2 inline __m256 load(const float* floats) {
   return _mm256_loadu_ps(floats);
 }
 
+/// The bits of `mask` in a block's vector `index`, moved down by `Shift`.
+template <int Shift>
+MOSHI_AVX2 inline __m256i field(const uint8_t* block, int index, char mask) {
+  const __m256i bytes = _mm256_loadu_si256(
+      reinterpret_cast<const __m256i*>(block + index * kQuadBytes));
+  return (Shift ? _mm256_srli_epi16(bytes, Shift) : bytes) &
+      _mm256_set1_epi8(mask);
+}
+
 /// A block's weights for inputs 4 * quad onward: unsigned, unless of 8 bits.
 template <int Bits>
-MOSHI_AVX2 inline __m256i weights(const uint8_t* block, int quad) {
-  const __m256i bytes = _mm256_loadu_si256(
-      reinterpret_cast<const __m256i*>(block + quad * Bits / 8 * kQuadBytes));
+MOSHI_AVX2 inline __m256i weights(const uint8_t* w, int quad) {
   if (Bits == 8) {
-    return bytes;
+    return field<0>(w, quad, -1);
   }
-  return (quad % 2 ? _mm256_srli_epi16(bytes, 4) : bytes) &
-      _mm256_set1_epi8(15);
+  if (Bits == 4) {
+    return quad % 2 ? field<4>(w, quad / 2, 15) : field<0>(w, quad / 2, 15);
+  }
+  const int i = quad / 4 * 3;
+  return quad % 4 < 3
+      ? field<0>(w, i + quad % 4, 63)
+      : field<6>(w, i, 3) | field<4>(w, i + 1, 12) | field<2>(w, i + 2, 48);
 }
 
 /// Sums of two products, in 16 bits.
@@ -131,6 +143,7 @@ struct Floats {
 
 const StripKernels kAvx2Strips = {
     tiled<Integers<4>, 2>,
+    tiled<Integers<6>, 2>,
     tiled<Integers<8>, 2>,
     tiled<Floats<uint16_t>, 6>,
     tiled<Floats<float>, 6>};

@@ -33,16 +33,27 @@ MOSHI_AVX512 inline __m512 load(const float* floats) {
   return _mm512_loadu_ps(floats);
 }
 
+/// The bits of `mask` in a block's vector `index`, moved down by `Shift`.
+template <int Shift>
+MOSHI_AVX512 inline __m512i field(const uint8_t* block, int index, char mask) {
+  const __m512i bytes = _mm512_loadu_si512(block + index * kQuadBytes);
+  return (Shift ? _mm512_srli_epi16(bytes, Shift) : bytes) &
+      _mm512_set1_epi8(mask);
+}
+
 /// A block's weights for inputs 4 * quad onward, unsigned.
 template <int Bits>
-MOSHI_AVX512 inline __m512i weights(const uint8_t* block, int quad) {
-  const __m512i bytes =
-      _mm512_loadu_si512(block + quad * Bits / 8 * kQuadBytes);
+MOSHI_AVX512 inline __m512i weights(const uint8_t* w, int quad) {
   if (Bits == 8) {
-    return bytes ^ _mm512_set1_epi8(-128);
+    return field<0>(w, quad, -1) ^ _mm512_set1_epi8(-128);
   }
-  return (quad % 2 ? _mm512_srli_epi16(bytes, 4) : bytes) &
-      _mm512_set1_epi8(15);
+  if (Bits == 4) {
+    return quad % 2 ? field<4>(w, quad / 2, 15) : field<0>(w, quad / 2, 15);
+  }
+  const int i = quad / 4 * 3;
+  return quad % 4 < 3
+      ? field<0>(w, i + quad % 4, 63)
+      : field<6>(w, i, 3) | field<4>(w, i + 1, 12) | field<2>(w, i + 2, 48);
 }
 
 MOSHI_AVX512 inline __m512i activations(const Block& block, int quad) {
@@ -125,6 +136,7 @@ struct Floats {
 
 const StripKernels kAvx512Strips = {
     tiled<Integers<4>, 4>,
+    tiled<Integers<6>, 4>,
     tiled<Integers<8>, 4>,
     tiled<Floats<uint16_t>, 8>,
     tiled<Floats<float>, 8>};

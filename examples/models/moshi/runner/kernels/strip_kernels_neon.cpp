@@ -53,11 +53,22 @@ inline void store(const Sixteen (&sums)[Rows], float* out) {
 /// A block's weights for inputs 4 * quad onward: unsigned, unless of 8 bits.
 template <int Bits>
 inline int8x16_t weights(const uint8_t* block, int quad) {
-  const uint8x16_t bytes = vld1q_u8(block + quad * Bits / 8 * kQuadBytes);
-  return vreinterpretq_s8_u8(
-      Bits == 8      ? bytes
-          : quad % 2 ? vshrq_n_u8(bytes, 4)
-                     : vandq_u8(bytes, vdupq_n_u8(15)));
+  const auto bytes = [=](int index) {
+    return vld1q_u8(block + index * kQuadBytes);
+  };
+  if (Bits == 8) {
+    return vreinterpretq_s8_u8(bytes(quad));
+  }
+  if (Bits == 4) {
+    const uint8x16_t both = bytes(quad / 2);
+    return vreinterpretq_s8_u8(quad % 2 ? both >> 4 : both & 15);
+  }
+  const int i = quad / 4 * 3;
+  if (quad % 4 < 3) {
+    return vreinterpretq_s8_u8(bytes(i + quad % 4) & 63);
+  }
+  const uint8x16_t four = vsriq_n_u8(bytes(i + 2), bytes(i + 1), 2);
+  return vreinterpretq_s8_u8(vsriq_n_u8(four, bytes(i), 4) >> 2);
 }
 
 // An integer added to this float's bits is added to its value. Subtracting it
@@ -203,12 +214,14 @@ struct Floats {
 
 const StripKernels kNeonStrips = {
     tiled<Widening<4>, 2>,
+    tiled<Widening<6>, 2>,
     tiled<Widening<8>, 2>,
     tiled<Floats<uint16_t>, 6>,
     tiled<Floats<float>, 6>};
 
 const StripKernels kDotprodStrips = {
     tiled<Dotprod<4>, 2>,
+    tiled<Dotprod<6>, 2>,
     tiled<Dotprod<8>, 2>,
     tiled<Floats<uint16_t>, 6>,
     tiled<Floats<float>, 6>};
