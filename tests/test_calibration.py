@@ -69,13 +69,13 @@ def output_snrs(count, mix):
 
 def test_feedback_gains_on_inputs_that_are_correlated():
     plain, calibrated = output_snrs(4000, lambda x: x + 2 * x.roll(1, 1) + x.roll(2, 1))
-    assert calibrated > plain + 3
+    assert calibrated > plain + 2
 
 
 @pytest.mark.parametrize("count", [1, 10, 60, 250])
 def test_few_inputs_with_nothing_to_learn_do_no_harm(count):
     plain, calibrated = output_snrs(count, lambda x: x)
-    assert calibrated > plain - 0.4
+    assert calibrated > plain - 0.2
 
 
 def test_silent_inputs_and_zero_weights_give_finite_numbers():

@@ -65,11 +65,11 @@ MANIFESTS = {
     "a path": (named("./vocabulary.json"), "vocabulary"),
     "a byte order mark": (lambda _, text: text.encode("utf-8-sig"), None),
     "UTF-16": (lambda _, text: text.encode("utf-16"), "is UTF-16"),
-    "a key twice": (replaced("{", '{"format_version": 1,'), "a key twice"),
+    "a key twice": (replaced("{", '{"format_version": 2,'), "a key twice"),
     "NaN": (replaced("{", '{"note": NaN,'), "not valid JSON"),
     "an unknown key": (replaced("{", '{"note": [1e3, null],'), None),
-    "version 0": (replaced('version": 1', 'version": 0'), "export the bundle again"),
-    "a later version": (replaced('version": 1', 'version": 99'), "version 99.*upgrade"),
+    "version 0": (replaced('version": 2', 'version": 0'), "export the bundle again"),
+    "a later version": (replaced('version": 2', 'version": 99'), "version 99.*upgrade"),
 }
 
 

@@ -8,6 +8,12 @@ project(moshi_tests C CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 add_subdirectory(../../examples/models/moshi/runner runner)
+# Nearly every file parses these.
+target_precompile_headers(
+  moshi_core PRIVATE <executorch/extension/module/module.h>
+  <executorch/extension/tensor/tensor_ptr.h>
+  <executorch/runtime/kernel/kernel_includes.h>
+)
 
 add_executable(
   moshi_tests main.cpp json_test.cpp sampler_test.cpp session_test.cpp

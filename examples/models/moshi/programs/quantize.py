@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from ..model import SummedEmbedding
 from .layers import input_moments, role_of
 from .rounding import Feedback, Grid, nearest, search_scales
-from .schemes import MIN_GROUP_SIZE, SCHEMES
+from .schemes import MIN_GROUP_SIZE, SCHEMES, Scheme
 
 _BLOCK_WEIGHTS = 1 << 18
 _FEW_OUTPUTS = 8  # the end-of-turn head, and TTS's choice of a pad or a word
@@ -64,7 +64,7 @@ def quantize_linears(
                 f"{name} uses {how}: its width {width} is no multiple of {group_size}"
             )
         if used.grouped:
-            whole = _rounded(linear, Grid(used.bits, group or width, on_kernel))
+            whole = _rounded(linear, used, Grid(used.bits, group or width, on_kernel))
         else:
             whole = _transformed(linear.weight, used.name, group)
         linear.weight = nn.Parameter(whole, requires_grad=False)
@@ -85,7 +85,8 @@ def _transformed(weight: Tensor, scheme: str, group_size: int) -> Any:
     return _like(parts[0], *data)
 
 
-def _rounded(linear: nn.Linear, grid: Grid) -> Any:
+def _rounded(linear: nn.Linear, scheme: Scheme, grid: Grid) -> Any:
+    assert scheme.fallback
     weight, role = linear.weight.detach(), role_of(linear)
     feedback, importance = None, None
     if role.recording:
@@ -98,7 +99,7 @@ def _rounded(linear: nn.Linear, grid: Grid) -> Any:
     pairs = zip(blocks, scales.split(len(blocks[0])), strict=True)
     values = torch.cat([choose(*pair, grid) for pair in pairs])
     return _like(
-        _transformed(weight[:1], "8da4w", grid.group),
+        _transformed(weight[:1], scheme.fallback, grid.group),
         *(values, scales, torch.zeros_like(scales, dtype=torch.int8)),
         target_dtype=getattr(torch, f"int{grid.bits}"),
     )

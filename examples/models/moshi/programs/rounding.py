@@ -64,6 +64,17 @@ def nearest(weight: Tensor, scales: Tensor, grid: Grid) -> Tensor:
     return grid.round(ratios).flatten(1).to(torch.int8)
 
 
+def _trust(moments: Tensor, count: int) -> float:
+    """How much of the correlations to believe: few inputs show many by chance."""
+    width, size = len(moments), moments.diagonal().clamp(min=1e-30).rsqrt()
+    found = float(
+        (moments * size).mul_(size[:, None]).fill_diagonal_(0).square_().sum()
+    )
+    by_chance = width * (width - 1) / count
+    beyond_chance = max(0.0, 1 - by_chance / max(found, 1e-30))
+    return beyond_chance * count / (count + max(2, _PRIOR * width))
+
+
 class Feedback:
     """GPTQ: each column's rounding error is made up for in the columns still to come.
 
@@ -71,13 +82,13 @@ class Feedback:
     """
 
     def __init__(self, moments: Tensor, count: int) -> None:
-        unit = moments.diagonal().mean().clamp(min=1e-30)
-        self.importance = moments.diagonal() / unit + _DAMPING
+        power = moments.diagonal()
+        unit = power.mean().clamp(min=1e-30)
+        # As though two inputs with equal power in every column had been seen too.
+        self.importance = (count * power / unit + 2) / (count + 2) + _DAMPING
         self.order = self.importance.argsort(descending=True)
-        # Few inputs show correlations that are only chance, so those count for less.
-        trust = count / (count + _PRIOR * len(moments))
         backward = self.order.flip(0)
-        hessian = moments[backward][:, backward] * (trust / unit)
+        hessian = moments[backward][:, backward] * (_trust(moments, count) / unit)
         hessian.diagonal().copy_(self.importance[backward])
         factor = torch.linalg.cholesky(hessian)
         # [j, i]: the share of column i's error that column j takes on.
