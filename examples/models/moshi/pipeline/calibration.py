@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..backends.records import CPU_BACKEND
 from ..backends.target import Target
 from ..checkpoint.reader import Checkpoint
 from ..common.audio import open_audio
@@ -57,7 +58,7 @@ def write_calibrated(
     stand_in = replace(
         job,
         quantization=replace(job.quantization, qlinear=PRESETS["int8"].qlinear),
-        target=Target(attention="inputs", linear="xnnpack"),
+        target=Target(attention="inputs", linear=CPU_BACKEND.name),
     )
     write_manifest(stand_in, checkpoint, specs, folder, write(stand_in, moved))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:

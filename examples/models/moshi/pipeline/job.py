@@ -111,13 +111,13 @@ def make_job(options: Mapping[str, Any]) -> Job:
         quantization,
         **some("accelerate attention compute_units soc linear"),
     )
-    if target.linear == "xnnpack" or {"temporal", "depth"} & {*target.accelerate}:
+    if target.linear != "kernel" or {"temporal", "depth"} & {*target.accelerate}:
         quantization = replace(quantization, qlinear_head=quantization.qlinear)
         if SCHEMES[quantization.qlinear].bits == 6:
             raise MoshiError(
                 f"6-bit weights run only on the CPU, with {keyword('linear', 'kernel')}"
             )
-    if target.linear == "xnnpack":
+    if target.linear != "kernel":
         quantization = _for_xnnpack(quantization, options)
     if target.attention_of("temporal") != "kernel":
         if options["kv_cache"]:
