@@ -13,6 +13,7 @@ import static executorch.moshi.demo.LibraryCases.*;
 import executorch.moshi.Benchmark;
 import executorch.moshi.Live;
 import executorch.moshi.Model;
+import executorch.moshi.MoshiException;
 import executorch.moshi.MoshiException.Kind;
 import executorch.moshi.Session;
 import java.util.ArrayList;
