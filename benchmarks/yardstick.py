@@ -34,8 +34,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "int4": {},
     "int4-5s": {"seconds": 5},
     "int4-1min": {"seconds": 60},
-    "int4-10min": {"seconds": 600},
-    "int6-10min": {"quantize": "int6", "seconds": 600},
     "4-bit-head": {"qlinear": "8da4w"},
     "int8-cache-alone": {"quantize": "none", "kv_cache": "int8"},
     "8-bit-tables-alone": {"quantize": "none", "qembedding": "8w"},

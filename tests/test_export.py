@@ -22,18 +22,22 @@ from torch import nn
 
 from examples.models.moshi import MoshiError, Session, bundle_info, export
 from examples.models.moshi.backends import cpu_kernels
+from examples.models.moshi.backends.packed_linear import PackedLinear
+from examples.models.moshi.backends.target import Target
 from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import parse_config
 from examples.models.moshi.checkpoint.reader import open_checkpoint
 from examples.models.moshi.cli import main
 from examples.models.moshi.common.bundle import staged_bundle
+from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.model import SummedEmbedding
 from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs import plan, quantize
 
 from . import oracle, published
-from .conftest import ROOT, assert_clean_failure, cli
+from .backends.relower import relower
+from .conftest import ROOT, assert_clean_failure, call, cli
 
 
 def contents(folder):
@@ -134,6 +138,23 @@ def test_the_shortcuts_in_lowering_change_no_byte(demo, monkeypatch, tmp_path):
     monkeypatch.setattr(cpu_kernels, "shortcuts", contextlib.nullcontext)
     file = write_program(Job("demo", tmp_path), checkpoint, spec, tmp_path)["file"]
     assert (tmp_path / file).read_bytes() == (demo / file).read_bytes()
+
+
+def test_the_operator_refuses_weights_of_the_wrong_size(
+    demo, monkeypatch, tmp_path, sanitized
+):
+    def cut_short(*arguments):
+        layer = PackedLinear(*arguments)
+        layer.weights = layer.weights[:-32].clone()
+        return layer
+
+    monkeypatch.setattr(cpu_kernels, "PackedLinear", cut_short)
+    bundle = relower(demo, "demo", tmp_path / "bundle", {"depth_1": Target()})
+    result = call(
+        sanitized / "runner" / "moshi_runner",
+        *("--model_path", bundle, "--audio_path", EMBEDDED / "clip.wav"),
+    )
+    assert_clean_failure(result, "depth_1.pte", "do not fit together")
 
 
 def test_a_failed_export_leaves_the_old_bundle(

@@ -29,7 +29,9 @@ bundle_of = cache(yardstick.export_variant)
 
 @cache
 def kl(checkpoint, variant):
-    return yardstick.score(bundle_of(checkpoint, variant)).kl
+    score = yardstick.score(bundle_of(checkpoint, variant))
+    print(variant, score)
+    return score.kl
 
 
 def test_in_float_it_agrees_with_transformers(checkpoint):
