@@ -92,11 +92,13 @@ def choose_target(
         )
     static = record is CPU_BACKEND and attention != "kernel"
     linear = one_of(
-        "linear", linear or ("xnnpack" if static else "kernel"), tuple(CPU_LINEARS)
+        "linear",
+        linear or (CPU_BACKEND.name if static else "kernel"),
+        tuple(CPU_LINEARS),
     )
     if static and linear == "kernel":
         raise MoshiError(
-            f"{keyword('attention', attention)} needs {keyword('linear', 'xnnpack')}"
+            f"{keyword('attention', attention)} needs {keyword('linear', record.name)}"
         )
     if record is CPU_BACKEND:
         return Target(attention=attention, linear=linear)
