@@ -154,7 +154,7 @@ def _fingerprint() -> str:
     identity = f"{importlib.metadata.version('executorch')} {_executorch_folder()}"
     digest = hashlib.sha256(" ".join([identity, *_backend_options()]).encode())
     for path in sorted(SOURCE.rglob("*")):
-        if path.suffix in (".cpp", ".h", ".txt"):
+        if path.suffix in (".cmake", ".cpp", ".h", ".txt"):
             digest.update(str(path.relative_to(SOURCE)).encode() + path.read_bytes())
     return digest.hexdigest()[:16]
 
