@@ -32,6 +32,7 @@ if(MOSHI_SANITIZE)
 endif()
 
 include(cmake/executorch.cmake)
+include(cmake/versions.cmake)
 
 file(GLOB _core CONFIGURE_DEPENDS api/*.cpp bundle/*.cpp common/*.cpp core/*.cpp
      kernels/*.cpp live/*.cpp tasks/*.cpp
