@@ -24,6 +24,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..common.errors import MoshiError
+from .ready_built import ready_library, ready_program
 
 SOURCE = Path(__file__).parent.parent / "runner"
 _LIBRARY = "libmoshi.dylib" if sys.platform == "darwin" else "libmoshi.so"
@@ -34,12 +35,12 @@ _log = logging.getLogger(__name__)
 
 def library_path() -> Path:
     """The shared library with the C API, built if need be."""
-    return _built() / _LIBRARY
+    return ready_library(_LIBRARY, SOURCE / "include") or _built() / _LIBRARY
 
 
 def runner_path() -> Path:
     """The `moshi_runner` program, built if need be."""
-    return _built() / _PROGRAM
+    return ready_program(_PROGRAM) or _built() / _PROGRAM
 
 
 def build_project(source: Path, folder: Path, options: Sequence[str] = ()) -> None:
