@@ -23,7 +23,8 @@ import soundfile
 
 from examples.models.moshi import MoshiError, Session, load_audio
 from examples.models.moshi.cli.run import run_file
-from examples.models.moshi.common.audio import open_audio, wav_header
+from examples.models.moshi.common.audio import open_audio
+from examples.models.moshi.common.audio_out import wav_header
 from examples.models.moshi.common.source import EMBEDDED
 
 from . import audio_forms as forms

@@ -22,7 +22,7 @@ import pytest
 
 from examples.models.moshi import MoshiError, export, runner_path
 from examples.models.moshi.common.bundle import staged_bundle
-from examples.models.moshi.common.files import whole_file
+from examples.models.moshi.common.outputs import whole_file
 
 from . import audio_forms
 from .conftest import ROOT, assert_clean_failure, call

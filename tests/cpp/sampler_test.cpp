@@ -74,12 +74,15 @@ TEST(sampler_is_greedy_at_zero_and_takes_the_first_of_equals) {
   CHECK(moshi::Sampler(5, 0, 3).sample(logits, random) == 1);
 }
 
-TEST(sampler_survives_nan_and_infinity) {
+TEST(sampler_refuses_nan_and_infinity) {
   std::mt19937_64 random;
-  moshi::Sampler sampler(3, 1, 0);
-  const float some[] = {NAN, 2, -INFINITY}, all[] = {NAN, NAN, NAN},
-              huge[] = {0, INFINITY, 1};
-  CHECK(sampler.sample(some, random) == 1);
-  CHECK(sampler.sample(all, random) == 0);
-  CHECK(sampler.sample(huge, random) == 1);
+  for (const float temperature : {0.0f, 1.0f}) {
+    moshi::Sampler sampler(3, temperature, 0);
+    const float masked[] = {-INFINITY, 2, -INFINITY}, last[] = {9, 2, NAN},
+                all[] = {NAN, NAN, NAN}, huge[] = {0, INFINITY, 1};
+    CHECK(sampler.sample(masked, random) == 1);
+    CHECK(sampler.sample(last, random) == -1);
+    CHECK(sampler.sample(all, random) == -1);
+    CHECK(sampler.sample(huge, random) == -1);
+  }
 }

@@ -22,6 +22,7 @@ add_link_options(-fsanitize=fuzzer,${_checks})
 set(_sources
     cli/audio_reader.cpp common/error.cpp bundle/json.cpp bundle/manifest.cpp
     core/tokenizer.cpp core/transcript.cpp bundle/voice_file.cpp tasks/script.cpp
+    bundle/checksums.cpp bundle/xxh64.cpp tasks/markup.cpp
 )
 list(TRANSFORM _sources PREPEND ${_runner}/)
 add_library(parsers STATIC harness.cpp ${_sources})

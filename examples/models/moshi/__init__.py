@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .common import subtitles
     from .common.audio import load_audio
+    from .common.bundle import check_bundle
     from .common.errors import Cancelled, MoshiError
     from .common.info import bundle_info
     from .common.results import Output, Scores, Stats, Word
@@ -34,6 +35,7 @@ __all__ = [
     "Stats",
     "Word",
     "bundle_info",
+    "check_bundle",
     "export",
     "library_path",
     "load_audio",
@@ -45,6 +47,7 @@ __all__ = [
 _HOMES = (
     "common.errors",
     "runtime.native",
+    "common.bundle",
     "common.info",
     "common.results",
     "runtime.session",

@@ -13,29 +13,35 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..common.errors import MoshiError
-from .console import as_flag, say
+from ..common.files import cure_for
+from .console import describe, say, say_warnings
 from .parser import make_parser
+from .signals import ending_signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # As an exception, so that unfinished outputs are removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in ending_signals():
+        signal.signal(number, signal.default_int_handler)
     options = vars(make_parser().parse_args(argv))
     if isinstance(sys.stdout, io.TextIOWrapper):  # like the runner's, in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         # On demand, so that `run` starts without PyTorch.
         module, _, function = options.pop("verb").partition(":")
-        getattr(import_module(f".{module}", __name__), function or "main")(**options)
+        with say_warnings():
+            getattr(import_module(f".{module}", __name__), function or "main")(
+                **options
+            )
         return 0
     except MoshiError as error:
-        say(f"error: {error.worded(as_flag)}")
+        say(f"error: {describe(error)}")
     except MemoryError:
-        say("error: out of memory")
+        say("error: out of memory; `info` gives how much a bundle needs")
     except BrokenPipeError:
         pass  # the reader has had enough
     except OSError as error:
-        say(f"error: {error}")
+        say(f"error: {error}{cure_for(error)}")
     except KeyboardInterrupt:
         say("error: interrupted")
         return 130

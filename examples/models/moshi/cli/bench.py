@@ -9,33 +9,44 @@ import json
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from safetensors.numpy import save_file
 
-from ..common.audio import create_wav, load_audio
-from ..common.bundle import read_manifest
+from ..common.audio import load_audio
+from ..common.audio_out import create_audio
+from ..common.bundle import bundle_files, read_manifest
 from ..common.errors import MoshiError
-from ..common.files import whole_file
 from ..common.info import bundle_info
+from ..common.outputs import Outputs, check_distinct
 from ..common.source import EMBEDDED
 from ..runtime import voices
 from ..runtime.native import runner_path
 from .console import reporter, say
+from .jobs import voice_files
 
 _VOICE_SECONDS = 10
 
 
 def main(json_path: str | None, plot_path: str | None, **options: Any) -> None:
-    if plot_path:
-        _plot_format(plot_path)
-    with reporter(json_path) as report:
+    bundle, voice = options["bundle"], options["voice"]
+    check_distinct(
+        [
+            *bundle_files(bundle),
+            ("--input", options["input_path"] or EMBEDDED / "clip.wav"),
+            *voice_files(bundle, [voice] if voice else []),
+        ],
+        [("--json", json_path), ("--plot", plot_path)],
+    )
+    kind = _plot_format(plot_path) if plot_path else ""
+    with Outputs() as outputs, reporter(json_path, outputs) as report:
+        image = outputs.open(plot_path) if plot_path else None
         say("Warming up, which by default lasts until the window is full, then timing")
         table, result = bench(**options)
         report(table, result)
-    if plot_path:
-        plot(result, plot_path)
+        if image:
+            plot(result, image, kind)
 
 
 def bench(
@@ -63,7 +74,7 @@ def bench(
     sample_rate = bundle_info(bundle)["sample_rate"]
     with tempfile.TemporaryDirectory() as folder:
         audio, result = Path(folder) / "input.wav", Path(folder) / "result.json"
-        with create_wav(audio, sample_rate) as write:
+        with create_audio(audio, sample_rate) as write:
             write(load_audio(input_path or EMBEDDED / "clip.wav", sample_rate))
         command += ["--audio_path", str(audio), "--json_path", str(result)]
         if path := _voice_file(read_manifest(bundle), voice, Path(folder)):
@@ -94,7 +105,7 @@ def _voice_file(
     if "synthesis" not in manifest and "prompt" not in manifest:
         return voice
     pcm = voices.load_recording(voice or EMBEDDED / "clip.wav", rate, level=False)
-    with create_wav(folder / "voice.wav", rate) as write:
+    with create_audio(folder / "voice.wav", rate) as write:
         write(pcm if voice else np.resize(pcm, _VOICE_SECONDS * rate))
     return folder / "voice.wav"
 
@@ -106,7 +117,7 @@ def _plot_format(path: str | Path) -> str:
     return kind
 
 
-def plot(result: dict[str, Any], path: str | Path) -> None:
+def plot(result: dict[str, Any], file: BinaryIO, kind: str) -> None:
     """Frame time over the whole run, which shows the window filling and any throttling."""
     from matplotlib.figure import Figure
 
@@ -133,5 +144,4 @@ def plot(result: dict[str, Any], path: str | Path) -> None:
     axes.set_title(f"{result['cpu']}, {result['threads']} threads")
     axes.margins(x=0)
     axes.legend(loc="upper right", ncols=3)
-    with whole_file(path) as file:
-        figure.savefig(file, format=_plot_format(path), dpi=110)
+    figure.savefig(file, format=kind, dpi=110)

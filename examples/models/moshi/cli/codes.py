@@ -11,20 +11,25 @@ frame. Both are little-endian.
 
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from ..common.audio import create_wav, open_audio
+from ..common.audio import open_audio
+from ..common.audio_out import create_audio
+from ..common.bundle import bundle_files
 from ..common.errors import MoshiError
-from ..common.files import check_distinct, input_name, open_input, whole_file
+from ..common.files import input_name, open_input
 from ..common.info import bundle_info
 from ..common.limits import MAX_CODEBOOKS
+from ..common.outputs import check_distinct, whole_file
 from ..common.results import Samples
 from ..runtime.session import Session
 from .progress import with_progress
+from .signals import first_ctrl_c
+from .speaker import loudspeaker
 
 _HEADER = struct.Struct("<4si")
 _MAGIC = b"MIMI"
@@ -36,9 +41,10 @@ def encode_file(
     output_path: str | Path,
     codebooks: int | None = None,
     threads: int | None = None,
+    track: str | None = None,
 ) -> None:
     """Any bundle with an encoder will do."""
-    check_distinct({"--input": input_path, "--output": output_path})
+    _check_files(bundle, input_path, output_path)
     info = bundle_info(bundle)
     most = info["input_codebooks"]
     count = most if codebooks is None else codebooks
@@ -50,9 +56,10 @@ def encode_file(
     if info["card"] > 2**15:
         raise MoshiError(f"{bundle} has codes too large for a .mimi file")
     with (
-        open_audio(input_path, info["sample_rate"]) as audio,
+        open_audio(input_path, info["sample_rate"], track) as audio,
         whole_file(output_path) as file,
         Session(bundle, threads=threads) as session,
+        first_ctrl_c(audio.end) if audio.live else nullcontext(),
         with_progress(audio) as blocks,
     ):
         file.write(_HEADER.pack(_MAGIC, count))
@@ -63,10 +70,13 @@ def encode_file(
 def decode_file(
     bundle: str | Path,
     input_path: str | Path,
-    output_path: str | Path,
+    output_path: str | Path | None = None,
     threads: int | None = None,
+    play: bool = False,
 ) -> None:
-    check_distinct({"--input": input_path, "--output": output_path})
+    if not output_path and not play:
+        raise MoshiError("give --output, --play or both")
+    _check_files(bundle, input_path, output_path)
     info = bundle_info(bundle)
     name = input_name(input_path)
     with ExitStack() as stack:
@@ -79,7 +89,11 @@ def decode_file(
                 f"{name} has {count} codebooks, and {bundle} decodes {most}; "
                 "`export --codec-only` decodes any number"
             )
-        write = stack.enter_context(create_wav(output_path, info["sample_rate"]))
+        rate, sinks = info["sample_rate"], []
+        if output_path:
+            sinks.append(stack.enter_context(create_audio(output_path, rate)))
+        if play:
+            sinks.append(stack.enter_context(loudspeaker(rate)))
         fewer = count if count < most else None
         session = stack.enter_context(Session(bundle, codebooks=fewer, threads=threads))
         while frame := file.read(2 * count):
@@ -88,7 +102,16 @@ def decode_file(
             codes = np.frombuffer(frame, "<i2")
             if codes.min() < 0 or codes.max() >= info["card"]:
                 raise MoshiError(f"{name} has codes outside 0 to {info['card'] - 1}")
-            write(session.decode(codes))
+            pcm = session.decode(codes)
+            for write in sinks:
+                write(pcm)
+
+
+def _check_files(
+    bundle: str | Path, input_path: str | Path, output_path: str | Path | None
+) -> None:
+    inputs = [*bundle_files(bundle), ("--input", input_path)]
+    check_distinct(inputs, [("--output", output_path)])
 
 
 def _read_header(file: BinaryIO, name: str) -> int:

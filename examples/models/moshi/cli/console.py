@@ -6,13 +6,17 @@
 """Progress goes to stderr, and a verb's result to stdout or a JSON file."""
 
 import json
+import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from ..common.errors import Worded
-from ..common.files import explained, whole_file
+from .. import common
+from ..common.errors import MoshiError, NotABundle, NotACheckpoint, Worded
+from ..common.files import explained
+from ..common.outputs import Outputs
 from ..common.results import Bar
 
 
@@ -24,13 +28,44 @@ def as_flag(name: str, value: str) -> str:
 def say(line: str) -> None:
     line = line.worded(as_flag) if isinstance(line, Worded) else line
     redrawn = isinstance(line, Bar) and not line.full and sys.stderr.isatty()
-    print(line, end="\r" if redrawn else "\n", file=sys.stderr, flush=True)
+    with suppress(OSError):  # the terminal has closed
+        print(line, end="\r" if redrawn else "\n", file=sys.stderr, flush=True)
+
+
+def describe(error: MoshiError) -> str:
+    message = error.worded(as_flag)
+    if isinstance(error, NotABundle):
+        command = f"export --model {shlex.quote(error.source)} --output-dir bundle"
+        return f"{message}; make one with: executorch-moshi {command}"
+    if isinstance(error, NotACheckpoint):
+        command = f"run {shlex.quote(error.bundle)} --input AUDIO"
+        return f"{message}; use it with: executorch-moshi {command}"
+    return message
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.msg if isinstance(record.msg, Worded) else record.getMessage())
 
 
 @contextmanager
-def reporter(json_path: str | None) -> Iterator[Callable[[str, dict[str, Any]], None]]:
+def say_warnings() -> Iterator[None]:
+    """Those of the common layer, whose keywords are flags here."""
+    logger, handler = logging.getLogger(common.__name__), _Warnings()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def reporter(
+    json_path: str | None, outputs: Outputs | None = None
+) -> Iterator[Callable[[str, dict[str, Any]], None]]:
     """Opens the JSON file before the long work, so that a wrong path wastes none."""
-    with whole_file(json_path) if json_path else nullcontext() as file:
+    with nullcontext(outputs) if outputs else Outputs() as files:
+        file = files.open(json_path) if json_path else None
 
         def report(table: str, result: dict[str, Any]) -> None:
             if json_path != "-":

@@ -7,14 +7,52 @@
 
 from typing import Any
 
+from ..common.bundle import bundle_files, check_bundle
+from ..common.errors import MoshiError
 from ..common.info import bundle_info
+from ..common.outputs import check_distinct
 from .console import reporter
 
+_FITS = {
+    "yes": "yes",
+    "slowly": "only with its weights read from storage at every frame, far too slowly",
+    "no": "no",
+}
 
-def main(bundle: str, context: int | None, json_path: str | None) -> None:
+
+def main(
+    bundle: str,
+    context: int | None,
+    json_path: str | None,
+    check: bool = False,
+    memory: int | None = None,
+) -> None:
+    check_distinct(bundle_files(bundle), [("--json", json_path)])
     with reporter(json_path) as report:
         info = bundle_info(bundle, context)
+        if check:
+            info["checked"] = "checksums" if check_bundle(bundle) else "sizes"
+        if memory is not None:
+            over = (info["memory_bytes"] > memory) + (info["private_bytes"] > memory)
+            info |= {"memory_limit_bytes": memory, "fits": list(_FITS)[over]}
         report(format_info(info), info)
+    if info.get("fits", "yes") != "yes":
+        raise MoshiError(
+            f"{bundle} does not fit; export it with --quantize int4, a shorter "
+            "--context or, for TTS, fewer --codebooks"
+        )
+
+
+def _verdicts(info: dict[str, Any]) -> list[str]:
+    lines = []
+    if "fits" in info:
+        label = f"Fits {info['memory_limit_bytes'] / 1e9:.3g} GB"
+        lines.append(f"{label:<13} {_FITS[info['fits']]}")
+    if info.get("checked") == "checksums":
+        lines.append("Checked       every file matches its checksum")
+    elif "checked" in info:
+        lines.append("Checked       only the sizes, since this bundle has no checksums")
+    return lines
 
 
 def _placement(info: dict[str, Any]) -> str:
@@ -22,8 +60,8 @@ def _placement(info: dict[str, Any]) -> str:
     if not target.get("accelerate"):
         return info["backend"]
     return (
-        f"{info['backend']} ({target['soc'] or target['compute_units']}, "
-        f"{target['weights']}) for {', '.join(target['accelerate'])}"
+        f"{info['backend']} ({target.get('soc') or target.get('compute_units')}, "
+        f"{target.get('weights')}) for {', '.join(target['accelerate'])}"
     )
 
 
@@ -45,6 +83,9 @@ def format_info(info: dict[str, Any]) -> str:
         f"Context       {info['context']} frames ({seconds:g} s)",
         f"On disk       {megabytes(info['bundle_bytes'])}",
         f"Memory        {megabytes(info['memory_bytes'])}: {parts}",
+        f"              {megabytes(info['mapped_bytes'])} of it mapped, and "
+        f"{megabytes(info['private_bytes'])} private",
+        *_verdicts(info),
         "",
         f"{'Program':<20}{'Size':>11}  Back end  Delegate calls  Other operators",
     ]

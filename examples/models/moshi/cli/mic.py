@@ -6,11 +6,10 @@
 """`run --mic`: the default microphone and loudspeaker around a live session."""
 
 import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -21,34 +20,17 @@ from ..common.results import Output, Samples, Word
 from ..runtime.live import Live, LiveEvent, LiveStats
 from ..runtime.session import Session
 from .console import say
+from .signals import ending_signals, handled
+from .speaker import DEVICES, require_devices
 
 _POLL_SECONDS = 0.02
 _BLOCK_SECONDS = 0.02
 _WARNING_SECONDS = 5.0  # between two warnings
 _SILENT_SECONDS = 3.0  # of exact zeros, which no working microphone gives
-_DEVICES = {"input": "microphone", "output": "loudspeaker"}
 
 
-def require_devices(playback: bool) -> Any:
-    """Returns the sounddevice module, if it finds the devices."""
-    try:
-        import sounddevice
-    except ImportError as error:
-        raise MoshiError("--mic needs sounddevice: pip install sounddevice") from error
-    except Exception as error:  # its PortAudioError has no name until it is imported
-        raise MoshiError(
-            f"--mic needs PortAudio ({error}); install it: "
-            "`sudo apt install libportaudio2` or `sudo dnf install portaudio`"
-        ) from error
-    for kind in list(_DEVICES)[: 1 + playback]:
-        try:
-            sounddevice.query_devices(kind=kind)
-        except (sounddevice.PortAudioError, ValueError) as error:
-            raise MoshiError(
-                f"--mic found no {_DEVICES[kind]}; choose one in the system's sound "
-                "settings, or give a file with --input"
-            ) from error
-    return sounddevice
+def require_mic(playback: bool) -> Any:
+    return require_devices("--mic", "--input", *list(DEVICES)[: 1 + playback])
 
 
 def run_mic(
@@ -60,11 +42,12 @@ def run_mic(
     so that the caller can keep what it has recorded.
     """
     playback = session.output_codebooks > 0
-    sounddevice = require_devices(playback)
+    sounddevice = require_mic(playback)
     # A prompt can take many seconds, which must pass before the user speaks.
     yield from session.pull()
     with ExitStack() as stack:
-        signals = stack.enter_context(_caught_signals())
+        signals: list[int] = []  # an exception would throw the recording away
+        stack.enter_context(handled([signal.SIGINT, *ending_signals()], signals.append))
         live = stack.enter_context(Live(session))
         devices = _Devices(sounddevice, live, session.sample_rate)
         if playback:
@@ -85,8 +68,8 @@ def _follow(live: Live, devices: "_Devices", signals: list[int]) -> Iterator[Out
     finishing = False
     while True:
         time.sleep(_POLL_SECONDS)
-        lost = [name for kind, name in _DEVICES.items() if devices.lost(kind)]
-        if "loudspeaker" in lost or len(signals) > 1 or signal.SIGTERM in signals:
+        lost = [name for kind, name in DEVICES.items() if devices.lost(kind)]
+        if "loudspeaker" in lost or signals not in ([], [signal.SIGINT]):
             live.stop()
         elif (signals or lost) and not finishing:
             say("\nFinishing; Ctrl-C again stops at once.")
@@ -140,7 +123,7 @@ class _Devices:
             stack.callback(stream.stop)
         except sounddevice.PortAudioError as error:
             raise MoshiError(
-                f"cannot open the {_DEVICES[kind]}: {error}; "
+                f"cannot open the {DEVICES[kind]}: {error}; "
                 "close other programs that use it, or choose another"
             ) from error
         self._streams[kind] = stream
@@ -221,15 +204,3 @@ def _losses(stats: LiveStats, glitches: int) -> str:
     }
     parts = (f"{name}: {count}" for name, count in counts.items() if count)
     return ", ".join(parts).capitalize()
-
-
-@contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    """Lists the signals that come. An exception would throw the recording away."""
-    caught: list[int] = []
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(number, lambda got, _: caught.append(got))
-                stack.callback(signal.signal, number, before)
-        yield caught

@@ -6,22 +6,36 @@
 """Every verb's flags. A verb is `main` in the file of its name, unless it says otherwise."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..backends.records import BACKENDS, CPU_BACKEND, CPU_LINEARS
 from ..backends.target import PARTS
+from ..common.version import VERSION
 from ..programs.schemes import PRESETS, schemes_for
 
 _SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"
 _TEXT_HELP = "to speak; - is stdin; each further --text changes the speaker"
 _VOICE_HELP = "a file, or a name in kyutai/tts-voices; once for each speaker"
+_INPUTS_HELP = "an audio or video file; - is stdin; may be repeated"
+_TRACK_HELP = "a sound track's number, from 1, or its language (the default track)"
+_SPEECH_HELP = "the speech: .wav, .flac, .mp3, .ogg, .opus, .m4a or .aac"
 _MANY: dict[str, Any] = {"action": "append", "default": []}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
+
+
+def _size(text: str) -> int:
+    """A bare number is in GB."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(?:([MG])(I?)B?)?", text.upper())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text} is not a size such as 2GB or 1500MB")
+    unit = (1024 if found[3] else 1000) ** (2 if found[2] == "M" else 3)
+    return round(float(found[1]) * unit)
 
 
 def _choices(option: str) -> list[str]:
@@ -35,6 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
         prog="executorch-moshi",
         description="Export Kyutai's streaming speech models to ExecuTorch, and run them.",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     verbs = parser.add_subparsers(required=True, metavar="VERB")
 
     def verb(name: str, text: str, action: str = "") -> Callable[..., Any]:
@@ -90,16 +105,20 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = verb("run", "stream audio or text through a bundle", "run:run_file")
     add("bundle", metavar="BUNDLE")
-    add("--input", dest="input_path", metavar="AUDIO", help="- is stdin")
+    add("--input", dest="input_path", metavar="AUDIO", help=_INPUTS_HELP, **_MANY)
+    add("--track", help=_TRACK_HELP)
     add("--mic", action="store_true", help="listen and play live, until Ctrl-C")
     add("--text", dest="turns", metavar="TEXT", help=_TEXT_HELP, **_MANY)
     add("--voice", dest="voices", metavar="VOICE", help=_VOICE_HELP, **_MANY)
     add("--prompt", metavar="TEXT", help="PersonaPlex's role")
-    add("--output", dest="output_path", metavar="WAV", help="the generated speech")
+    add("--output", dest="output_path", metavar="AUDIO", help=_SPEECH_HELP)
+    add("--output-dir", metavar="DIR", help="for results named after each input")
+    add("--formats", help="of those, such as txt,json,vtt,mp3 (txt,srt,wav)")
     add("--json", dest="json_path", metavar="FILE", help="text, word times and tokens")
     add("--srt", dest="srt_path", metavar="FILE", help="subtitles")
     add("--vtt", dest="vtt_path", metavar="FILE", help="subtitles, as WebVTT")
     add("--vad", action="store_true", help="end a line at the end of each turn")
+    add("--pace", type=float, metavar="P", help="for TTS, -4 to 4; above 0 is faster")
     add("--cfg-coef", type=float, metavar="C", help="guidance strength (the bundle's)")
     add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
     add("--temperature", type=float, metavar="T", help="0 is greedy (the model's own)")
@@ -123,13 +142,15 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="MIMI",
         help="- is stdout",
     )
+    add("--track", help=_TRACK_HELP)
     add("--codebooks", type=int, metavar="N", help="(all that the bundle has)")
     add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
 
     add = verb("decode", "turn a .mimi file into audio", "codes:decode_file")
     add("bundle", metavar="BUNDLE")
     add("--input", dest="input_path", required=True, metavar="MIMI", help="- is stdin")
-    add("--output", dest="output_path", required=True, metavar="WAV")
+    add("--output", dest="output_path", metavar="AUDIO", help=_SPEECH_HELP)
+    add("--play", action="store_true", help="on the loudspeaker")
     add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
 
     add = verb("info", "show a bundle's contents and the memory that it needs")
@@ -137,6 +158,8 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--context", type=int, metavar="N", help="predict the memory for another window"
     )
+    add("--memory", type=_size, metavar="SIZE", help="say whether it fits, as in 2GB")
+    add("--check", action="store_true", help="hold every file against its checksum")
     add("--json", dest="json_path", metavar="FILE", help="- is stdout")
 
     add = verb("demo", "export the embedded model and translate its clip")

@@ -6,35 +6,43 @@
 """The `run` verb: audio or text through a bundle, with text on stdout as it comes."""
 
 import json
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
 from ..common import subtitles
-from ..common.audio import create_wav, open_audio
-from ..common.bundle import read_manifest
+from ..common.audio import Audio, open_audio
+from ..common.audio_out import KINDS, open_encoder
+from ..common.bundle import bundle_files, read_manifest
 from ..common.errors import MoshiError
-from ..common.files import check_distinct, explained, stdin_lines, whole_file
-from ..common.results import Output, Stats
+from ..common.files import explained, input_name, stdin_lines
+from ..common.outputs import Outputs, check_distinct
+from ..common.results import Output, Stats, Word
 from ..runtime.session import Session
-from .console import say
-from .mic import require_devices, run_mic
+from .console import describe, say
+from .jobs import RECORDS, Job, folder_jobs, single_job, voice_files
+from .mic import require_mic, run_mic
 from .progress import with_progress
+from .signals import first_ctrl_c
 
 _END_OF_TURN = 0.5
 
 
 def run_file(
     bundle: str | Path,
-    input_path: str | Path | None = None,
+    input_path: str | Path | Sequence[str | Path] | None = None,
     output_path: str | Path | None = None,
     json_path: str | Path | None = None,
     *,
     srt_path: str | Path | None = None,
     vtt_path: str | Path | None = None,
+    output_dir: str | Path | None = None,
+    formats: str | None = None,
+    track: str | None = None,
     turns: Sequence[str] = (),
     voices: Sequence[str | Path] = (),
     prompt: str | None = None,
@@ -43,69 +51,139 @@ def run_file(
     **options: Any,
 ) -> None:
     """`turns` are the texts to speak, with "-" for stdin. `options` are Session's."""
-    records = {"--json": json_path, "--srt": srt_path, "--vtt": vtt_path}
-    outputs = {"--output": output_path, **records}
-    for flag, path in [("--input", input_path), *(("--voice", v) for v in voices)]:
-        check_distinct({flag: path, **outputs})
-    to_stdout = [flag for flag, path in records.items() if path == "-"]
-    if len(to_stdout) > 1:
-        raise MoshiError(f"{' and '.join(to_stdout)} cannot all be stdout")
-    if mic and input_path:
+    one = isinstance(input_path, (str, Path))
+    inputs: list[Any] = [input_path] if one else list(input_path or ())  # type: ignore[arg-type]
+    if mic and inputs:
         raise MoshiError("give --mic or --input, not both")
     manifest = read_manifest(bundle)
-    sample_rate = manifest.get("sample_rate")
-    if type(sample_rate) is not int or sample_rate < 1:
+    single = single_job(None, output_path, json=json_path, srt=srt_path, vtt=vtt_path)
+    if single.outputs and (output_dir or len(inputs) > 1):
         raise MoshiError(
-            f"{bundle} has no sample_rate in its manifest; export it again"
+            "--output, --json, --srt and --vtt are for one input; for several, give "
+            "--output-dir and --formats"
         )
-    _check_request(
-        bundle, manifest, mic or bool(input_path), bool(turns), bool(output_path), vad
+    if (output_dir and not inputs) or (formats and not output_dir):
+        raise MoshiError("--formats needs --output-dir, and that needs --input")
+    jobs = (
+        folder_jobs(inputs, Path(output_dir), formats, manifest["task"])
+        if output_dir
+        else [Job(path, single.outputs) for path in inputs or [None]]
     )
+    read = [(f"the input {path}", path) for path in [*inputs, *{"-"} & {*turns}]]
+    check_distinct(
+        [*bundle_files(bundle), *read, *voice_files(bundle, voices)],
+        [(f"the output {p}", p) for job in jobs for p in job.outputs.values()],
+    )
+    speech = any(kind in KINDS for kind in jobs[0].outputs)
+    _check_request(bundle, manifest, mic or bool(inputs), bool(turns), speech, vad)
     if mic:
-        require_devices(playback=manifest.get("task") != "transcription")
-    faults: list[str] = []
+        require_mic(playback=manifest["task"] != "transcription")
 
-    with ExitStack() as stack:
-        # Files first, so that a wrong path does not wait for the model to load.
-        audio = (
-            stack.enter_context(open_audio(input_path, sample_rate))
-            if input_path
-            else None
-        )
-        files = {
-            flag: stack.enter_context(whole_file(path))
-            for flag, path in records.items()
-            if path
-        }
-        write = (
-            stack.enter_context(create_wav(output_path, sample_rate))
-            if output_path
-            else None
-        )
-        session = stack.enter_context(Session(bundle, **options))
-        if voices:
-            session.set_voice(*voices)
-        if prompt is not None:
-            session.set_prompt(prompt)
-        blocks = stack.enter_context(with_progress(audio)) if audio else None
+    def load() -> Session:
+        with ExitStack() as stack:
+            session = stack.enter_context(Session(bundle, **options))
+            if voices:
+                session.set_voice(*voices)
+            if prompt is not None:
+                session.set_prompt(prompt)
+            stack.pop_all()
+        return session
 
-        parts = []
-        stream = (
-            stack.enter_context(closing(run_mic(session, faults.append)))
-            if mic
-            else session.stream(blocks or _pieces(session, turns))
-        )
-        for output in _printed(stream, vad, sys.stderr if to_stdout else sys.stdout):
-            if write:
-                write(output.audio)
-            if json_path or (files and output.words):
-                parts.append(replace(output, audio=Output().audio))
-        stats, whole = session.stats(), Output.join(parts)
-        for flag, file in files.items():
-            file.write(_record(flag, whole, stats, mic).encode())
-    say(summary(stats))
-    if faults:  # only now, so that what was recorded is kept
-        raise MoshiError(faults[0])
+    streaming = _Streaming(manifest["sample_rate"], track, turns, vad, mic)
+    if len(jobs) == 1 and not output_dir:
+        with ExitStack() as stack:
+            streaming.run(jobs[0], lambda: stack.enter_context(load()))
+        return
+    with load() as session:
+        if output_dir:
+            with explained(f"write {output_dir}"):
+                Path(output_dir).mkdir(parents=True, exist_ok=True)
+        failed = sum(not _attempt(streaming, job, session) for job in jobs)
+    if failed:
+        raise MoshiError(f"{failed} of {len(jobs)} inputs failed")
+
+
+def _attempt(streaming: "_Streaming", job: Job, session: Session) -> bool:
+    say(input_name(job.input_path or ""))
+    try:
+        session.reset()
+        streaming.run(job, lambda: session)
+    except MoshiError as error:
+        say(f"error: {describe(error)}")
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class _Streaming:
+    """What is the same for every job."""
+
+    sample_rate: int
+    track: str | None
+    turns: Sequence[str]
+    vad: bool
+    mic: bool
+
+    def run(self, job: Job, load: Callable[[], Session]) -> None:
+        faults: list[str] = []
+        with ExitStack() as stack:
+            # Files first, so that a wrong path does not wait for the model to load.
+            audio = None
+            if job.input_path:
+                opened = open_audio(job.input_path, self.sample_rate, self.track)
+                audio = stack.enter_context(opened)
+            outputs = stack.enter_context(Outputs())
+            files = {k: outputs.open(p) for k, p in job.outputs.items() if k in RECORDS}
+            encoders = [
+                open_encoder(outputs, path, self.sample_rate)
+                for kind, path in job.outputs.items()
+                if kind in KINDS
+            ]
+            session, parts = load(), []
+            text = sys.stderr if "-" in job.outputs.values() else sys.stdout
+            for output in self._stream(stack, session, audio, text, faults):
+                for encoder in encoders:
+                    encoder.write(output.audio)
+                if "json" in files or (files and (output.words or output.text)):
+                    words = [_on_clock(word, audio) for word in output.words]
+                    parts.append(replace(output, audio=Output().audio, words=words))
+            stats, whole = session.stats(), Output.join(parts)
+            for kind, file in files.items():
+                file.write(_record(kind, whole, stats, self.mic).encode())
+        say(summary(stats))
+        if faults:  # only now, so that what was recorded is kept
+            raise MoshiError(faults[0])
+
+    def _stream(
+        self,
+        stack: ExitStack,
+        session: Session,
+        audio: Audio | None,
+        text: TextIO,
+        faults: list[str],
+    ) -> Iterator[Output]:
+        ended: list[int] = []
+        stream: Iterator[Output]
+        if self.mic:
+            stream = stack.enter_context(closing(run_mic(session, faults.append)))
+        elif audio:
+            if audio.live:
+                ended = stack.enter_context(first_ctrl_c(audio.end))
+            terminal = text is sys.stdout
+            stream = session.stream(stack.enter_context(with_progress(audio)))
+            text = sys.stdout if terminal else sys.stderr  # a bar redirects both
+        else:
+            stream = session.stream(_pieces(session, self.turns))
+        return _printed(stream, self.vad, text, lambda: self.mic or bool(ended))
+
+
+def _on_clock(word: Word, audio: Audio | None) -> Word:
+    if audio is None:
+        return word
+    # By its start, so that a word does not stretch over a gap that was skipped.
+    lead = audio.on_clock(word.start) - word.start
+    times = (round(time + lead, 3) if lead else time for time in (word.start, word.end))
+    return Word(word.word, *times)
 
 
 def _check_request(
@@ -151,25 +229,38 @@ def _pieces(session: Session, turns: Sequence[str]) -> Iterator[str]:
             yield turn
 
 
-def _printed(outputs: Iterable[Output], vad: bool, file: TextIO) -> Iterator[Output]:
+def _printed(
+    outputs: Iterable[Output], vad: bool, file: TextIO, recording: Callable[[], bool]
+) -> Iterator[Output]:
+    def show(text: str) -> None:
+        with explained("write stdout"):
+            try:
+                print(text, end="", flush=True, file=file)
+            except OSError:
+                # Ctrl-C ends a pipe's reader too, which must not lose a recording.
+                if not recording():
+                    raise
+                os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+
     in_turn = False
     for output in outputs:
         in_turn |= bool(output.text)
         ended = vad and in_turn and any(p > _END_OF_TURN for p in output.end_of_turn)
         in_turn &= not ended
-        with explained("write stdout"):
-            print(output.text, end="\n" * ended, flush=True, file=file)
+        show(output.text + "\n" * ended)
         yield output
-    print(file=file)
+    show("\n")
 
 
-def _record(flag: str, whole: Output, stats: Stats, live: bool) -> str:
-    if flag == "--json":
+def _record(kind: str, whole: Output, stats: Stats, live: bool) -> str:
+    if kind == "txt":
+        return whole.text + "\n"
+    if kind == "json":
         record = whole.to_json()
         if live:  # which keeps no tokens
             record = {key: record[key] for key in ("text", "words")}
         return json.dumps(record | {"tail_capped": stats.tail_capped}) + "\n"
-    return (subtitles.srt if flag == "--srt" else subtitles.webvtt)(whole.words)
+    return (subtitles.srt if kind == "srt" else subtitles.webvtt)(whole.words)
 
 
 def summary(stats: Stats) -> str:

@@ -5,14 +5,21 @@
 
 """The `verify` verb."""
 
+from pathlib import Path
 from typing import Any
 
+from ..common.bundle import bundle_files
 from ..common.errors import MoshiError
+from ..common.outputs import Named, check_distinct
+from ..common.source import EMBEDDED, Source
 from ..pipeline.verify import Thresholds, checks, verify
 from .console import as_flag, reporter, say
+from .jobs import voice_files
 
 
 def main(json_path: str | None, **options: Any) -> None:
+    if json_path:
+        check_distinct(_inputs(**options), [("--json", json_path)])
     with reporter(json_path) as report:
         result = verify(**options, progress=say)
         report(format_report(result), result)
@@ -20,6 +27,19 @@ def main(json_path: str | None, **options: Any) -> None:
         raise MoshiError(
             f"the bundle differs from the reference at: {', '.join(result['faults'])}"
         )
+
+
+def _inputs(
+    bundle: str, model: str, input_path: str | None, lora: str | None, **rest: Any
+) -> Named:
+    yield from bundle_files(bundle)
+    yield "--input", input_path or EMBEDDED / "clip.wav"
+    yield from voice_files(bundle, [rest["voice"]] if rest["voice"] else [])
+    for flag, name in (("--model", model), ("--lora", lora)):
+        if name and Path(name).is_file():
+            yield flag, name
+        elif name:
+            yield from ((f"{flag}'s {p.name}", p) for p in Source(name).known_files())
 
 
 def format_report(report: dict[str, Any]) -> str:

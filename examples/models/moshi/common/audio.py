@@ -3,13 +3,12 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Audio files in and out, a block at a time. docs/audio.md has the forms accepted."""
+"""Audio from a file or a pipe, a block at a time. docs/audio.md has the forms accepted."""
 
 import logging
-import os
-import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -18,89 +17,186 @@ import av
 import numpy as np
 import soxr
 
-from .errors import MoshiError
-from .files import input_name, open_input, whole_file
+from .containers import Links
+from .errors import MoshiError, Worded, keyword
+from .files import input_name, open_input
 from .limits import LOUDEST
 from .results import Samples
+from .timeline import Timeline
+from .typed import typed
 
-# FFmpeg also reads playlists, which name other files and hosts, so it gets a list.
-_CONTAINERS = "wav,w64,aiff,caf,au,flac,mp3,ogg,mov,aac,matroska,amr,asf"
 _RATES = range(1_000, 1_000_001)
-
-_WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
-_UNKNOWN_LENGTH = 2**32 - 1
+_FROM_ZERO = ("matroska", "mov")  # others start at any time, as a broadcast does
+_TAG = re.compile(rb"ID3[\2-\4]\0.([\0-\x7f]{4})|^TAG|APETAGEX", re.DOTALL)
+_CANCELLED = 0.05  # of the channels' energy, left in their sum
+_log = logging.getLogger(__name__)
 
 
 class Audio:
-    """The blocks of an open file's first sound track, mixed to mono and resampled."""
+    """The blocks of one sound track, mixed to mono and resampled, with its gaps."""
 
     def __init__(
-        self,
-        file: "av.container.InputContainer",
-        magic: bytes,
-        name: str,
-        sample_rate: int,
+        self, links: Links, name: str, sample_rate: int, track: int | str | None
     ) -> None:
-        if not file.streams.audio or not file.streams.audio[0].codec_context:
-            raise MoshiError(f"{name} has no sound track that can be decoded")
-        self._file, self._name, self.sample_rate = file, name, sample_rate
-        self._decoder = found = file.streams.audio[0].codec_context
-        # The two kinds of WAV file that FFmpeg would read as noise.
-        if found.name == "pcm_f24le":
-            raise MoshiError(
-                f"{name} has 24-bit samples in 32 bits, and does not say in which; "
-                "save it with 16 or 32 bits"
-            )
-        if magic == b"RIFX" and found.name.endswith("le"):
-            swapped: Any = av.CodecContext.create(f"{found.name[:-2]}be", "r")
-            swapped.sample_rate, swapped.layout = found.sample_rate, found.layout
-            self._decoder = swapped
-        # As the header has it, so only good for showing progress.
-        self.seconds = file.duration and max(0, file.duration / av.time_base)
+        self._links, self._name, self._track = links, name, track
+        self.sample_rate, self.seconds = sample_rate, links.seconds
+        self.live, self.end = links.live, links.ended.set
+        self._timeline = Timeline()
+        self.on_clock = self._timeline.on_clock
+        self._damaged_at: float | None = None
+        self._energy = np.zeros(2)  # of the channels apart, and of their sum
+        self._told_of_phase = False
+        stream = self._choose(links.first)
+        self._decoder(stream)
+        if track is None and len(links.first.streams.audio) > 1:
+            line = f"{name} has {_listed(links.first, stream)}"
+            _log.warning(Worded(f"{line}; {keyword('track')} chooses another."))
 
     def __iter__(self) -> Iterator[Samples]:
         # Files that were joined end to end may change their rate.
-        for rate, frames in groupby(self._frames(), lambda frame: frame.sample_rate):
-            if rate not in _RATES:
+        for rate, parts in groupby(self._parts(), lambda part: part[0]):
+            if rate == self.sample_rate:
+                yield from (pcm for _, pcm in parts)
+            else:
+                resampler = soxr.ResampleStream(rate, self.sample_rate, 1)
+                yield from (resampler.resample_chunk(pcm) for _, pcm in parts)
+                yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+    def _choose(self, container: Any) -> Any:
+        streams = list(container.streams.audio)
+        usable = [stream for stream in streams if stream.codec_context]
+        if not usable:
+            raise MoshiError(f"{self._name} has no sound track that can be decoded")
+        if self._track is None:
+            default = av.stream.Disposition.default
+            return next((s for s in usable if s.disposition & default), usable[0])
+        for stream in usable:
+            if str(self._track) in (str(streams.index(stream) + 1), stream.language):
+                return stream
+        raise MoshiError(
+            f"{keyword('track')} cannot be {self._track}: "
+            f"{self._name} has {_listed(container)}"
+        )
+
+    def _decoder(self, stream: Any) -> Any:
+        found = stream.codec_context
+        # The two kinds of WAV file that FFmpeg would read as noise.
+        if found.name == "pcm_f24le":
+            raise MoshiError(
+                f"{self._name} has 24-bit samples in 32 bits, and does not say in "
+                "which; save it with 16 or 32 bits"
+            )
+        if self._links.head.startswith(b"RIFX") and found.name.endswith("le"):
+            swapped: Any = av.CodecContext.create(f"{found.name[:-2]}be", "r")
+            swapped.sample_rate, swapped.layout = found.sample_rate, found.layout
+            return swapped
+        return found
+
+    def _parts(self) -> Iterator[tuple[int, Samples]]:
+        """Mono blocks, each with its rate."""
+        timeline = self._timeline
+        for frame, stamp, after_damage in self._frames():
+            if (rate := frame.sample_rate) not in _RATES:
                 raise MoshiError(
                     f"{self._name} is at {rate} Hz, and the limits are "
                     f"{_RATES[0]} and {_RATES[-1]}"
                 )
-            if rate == self.sample_rate:
-                yield from map(_mono, frames)
-            else:
-                resampler = soxr.ResampleStream(rate, self.sample_rate, 1)
-                yield from map(resampler.resample_chunk, map(_mono, frames))
-                yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
-
-    def _frames(self) -> Iterator[av.AudioFrame]:
-        """Goes on past a damaged packet, as players do, and says so at the end."""
-        seconds, damaged_at = 0.0, None
-        try:
-            for packet in self._file.demux(self._file.streams.audio[0]):
-                try:
-                    frames = self._decoder.decode(packet)
-                except av.FFmpegError:
-                    frames = []
-                    damaged_at = seconds if damaged_at is None else damaged_at
-                for frame in frames:
-                    seconds += frame.samples / max(1, frame.sample_rate)
-                    yield frame
-        except (av.FFmpegError, OSError) as error:
-            raise MoshiError(
-                f"cannot read {self._name} past {seconds:.1f} s: {error.strerror}"
-            ) from error
-        if damaged_at is not None and not seconds:
+            missing = round(rate * timeline.silence_before(stamp, after_damage))
+            timeline.heard += (missing + frame.samples) / rate
+            for start in range(0, missing, rate):
+                yield rate, np.zeros(min(rate, missing - start), np.float32)
+            yield rate, self._mix(_channels(frame))
+        self._check_phase()
+        if self._damaged_at is not None and not timeline.heard:
             raise MoshiError(f"{self._name} is damaged: none of it can be decoded")
-        if damaged_at is not None:
-            logging.getLogger(__name__).warning(
+        if self._damaged_at is not None:
+            _log.warning(
                 "%s is damaged at %.1f s; what could not be decoded was left out.",
                 self._name,
-                damaged_at,
+                self._damaged_at,
+            )
+
+    def _frames(self) -> Iterator[tuple[Any, float | None, bool]]:
+        try:
+            for container in self._links:
+                origin = container.start_time and container.start_time / av.time_base
+                self._timeline.start(
+                    0 if container.format.name.startswith(_FROM_ZERO) else origin,
+                    bool(container.format.flags & av.format.Flags.ts_discont.value),
+                )
+                yield from self._decode(container, self._choose(container))
+                self._links.check()
+        except (av.FFmpegError, OSError) as error:
+            self._links.check()
+            if not self._links.ended.is_set():  # which may have cut a packet
+                raise MoshiError(
+                    f"cannot read {self._name} past {self._timeline.heard:.1f} s: "
+                    f"{error.strerror}"
+                ) from error
+
+    def _decode(
+        self, container: Any, stream: Any
+    ) -> Iterator[tuple[Any, float | None, bool]]:
+        """Goes on past a damaged packet, as players do."""
+        decoder, damaged, tag_left = self._decoder(stream), False, 0
+        for packet in container.demux(stream):
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError:
+                # Where MP3 files were joined, the second's tags look like damage.
+                tag_left = max(tag_left, _tag_bytes(bytes(packet)))
+                frames, damaged = [], damaged or tag_left <= 0
+                if damaged and self._damaged_at is None:
+                    self._damaged_at = self.on_clock(self._timeline.heard)
+            tag_left -= packet.size
+            for index, frame in enumerate(frames):
+                timed = index == 0 and frame.pts is not None
+                stamp = float(frame.pts * stream.time_base) if timed else None
+                yield frame, stamp, damaged
+                damaged = False
+
+    def _mix(self, channels: Samples) -> Samples:
+        mono = channels.mean(0)
+        if len(channels) > 1:
+            self._energy += (
+                np.square(channels).sum(),
+                np.square(mono * len(channels)).sum(),
+            )
+            if self.live and self._energy[0] > 100:  # some seconds of speech
+                self._check_phase()
+        return mono
+
+    def _check_phase(self) -> None:
+        apart, summed = self._energy
+        if summed < _CANCELLED * apart and not self._told_of_phase:
+            self._told_of_phase = True
+            _log.warning(
+                "The channels of %s are in opposite phase, and cancel. Keep one: "
+                'ffmpeg -i IN -af "pan=mono|c0=c0" OUT.wav',
+                self._name,
             )
 
 
-def _mono(frame: av.AudioFrame) -> Samples:
+def _listed(container: Any, used: Any = None) -> str:
+    def described(number: int, stream: Any) -> str:
+        language = re.sub(r"[^\w-]", "", stream.language or "")
+        notes = ", ".join(filter(None, [language, "in use" * (stream is used)]))
+        return f"{number} ({notes})" if notes else str(number)
+
+    tracks = enumerate(container.streams.audio, 1)
+    return f"the sound tracks {', '.join(described(*track) for track in tracks)}"
+
+
+def _tag_bytes(data: bytes) -> int:
+    """How far a tag that begins in `data` goes, from the start of `data`."""
+    found = _TAG.search(data)
+    if not found:
+        return 0
+    size = sum(byte << 7 * (3 - i) for i, byte in enumerate(found[1] or b""))
+    return found.end() + size
+
+
+def _channels(frame: av.AudioFrame) -> Samples:
     # PyAV has no array for 64-bit integers, and version 17 reads past the eighth plane.
     planes = frame.layout.nb_channels if frame.format.is_planar else 1
     if planes >= 8 or frame.format.name.startswith("s64"):
@@ -112,71 +208,32 @@ def _mono(frame: av.AudioFrame) -> Samples:
         scaled = np.where(np.isfinite(tracks), tracks, 0).clip(-LOUDEST, LOUDEST)
     else:
         scaled = tracks / 2.0 ** (8 * stored.itemsize - 1) - (stored.dtype.kind == "u")
-    return scaled.astype(np.float32).mean(0)
+    return scaled.astype(np.float32)
 
 
-def load_audio(path: str | Path, sample_rate: int = 24000) -> Samples:
-    """A whole file as mono float samples at `sample_rate`."""
-    with open_audio(path, sample_rate) as blocks:
+@typed
+def load_audio(
+    path: str | Path, sample_rate: int = 24000, *, track: int | str | None = None
+) -> Samples:
+    """A whole file as mono float samples. `track` is a number from 1, or a language."""
+    with open_audio(path, sample_rate, track) as blocks:
         return np.concatenate([np.zeros(0, np.float32), *blocks])
 
 
 @contextmanager
-def open_audio(path: str | Path, sample_rate: int) -> Iterator[Audio]:
+def open_audio(
+    path: str | Path, sample_rate: int, track: int | str | None = None
+) -> Iterator[Audio]:
     """Opens a file, or stdin for "-"."""
     name = input_name(path)
-    with open_input(path, seekable=True) as raw:
-        if not (magic := os.pread(raw.fileno(), 4, 0)):
-            raise MoshiError(f"{name} is empty (0 bytes), so it is not audio")
-        try:
-            # By descriptor, so that the contents pick the format and not the name.
-            file = av.open(
-                "fd:",
-                "r",
-                container_options={
-                    "fd": str(raw.fileno()),
-                    "format_whitelist": _CONTAINERS,
-                    "protocol_whitelist": "fd",
-                    "max_size": "16384",  # of a WAV file's packets
-                },
-                metadata_errors="replace",
-            )
-        except av.FFmpegError as error:
-            raise MoshiError(
-                f"{name} is cut short, or is not WAV, FLAC, MP3, Ogg, Opus, AIFF or m4a "
-                "audio; copy it again, or convert it: ffmpeg -i IN OUT.wav"
-            ) from error
-        with file:
-            yield Audio(file, magic, name, sample_rate)
+    with open_input(path) as raw, ExitStack() as stack:
+        yield Audio(Links(raw, name, stack), name, sample_rate, track)
 
 
-@contextmanager
-def create_wav(
-    path: str | Path, sample_rate: int
-) -> Iterator[Callable[[Samples], None]]:
-    """Gives a function that appends samples to a 16-bit mono WAV file."""
-    with whole_file(path) as file:
-        # The header is written again at the end, with the length.
-        if path == "-" or not file.seekable() or "a" in file.mode:
-            raise MoshiError(
-                f"a WAV output must be a file, not {path}; moshi_runner writes to pipes"
-            )
-        file.write(wav_header(sample_rate, _UNKNOWN_LENGTH))
+def __getattr__(name: str) -> Any:
+    """Released programs find these here."""
+    if name not in ("create_wav", "wav_header"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import audio_out
 
-        def write(pcm: Samples) -> None:
-            scaled = np.rint(np.clip(pcm * 32768, -32768, 32767))
-            file.write(scaled.astype("<i2").tobytes())
-
-        yield write
-        length = file.tell() - _WAV_HEADER.size
-        file.seek(0)
-        file.write(wav_header(sample_rate, length))
-
-
-def wav_header(sample_rate: int, length: int) -> bytes:
-    """Past 4 GB, which is 24 hours, the length is unknown. `wave` would fail there."""
-    whole, data = (min(length + extra, _UNKNOWN_LENGTH) for extra in (36, 0))
-    mono_16_bit = (1, 1, sample_rate, 2 * sample_rate, 2, 16)
-    return _WAV_HEADER.pack(
-        b"RIFF", whole, b"WAVEfmt ", 16, *mono_16_bit, b"data", data
-    )
+    return getattr(audio_out, name.replace("create_wav", "create_audio"))

@@ -15,21 +15,60 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .errors import MoshiError, keyword
-from .files import explained, is_file_name
+from .checksums import check_file, check_size, is_sealed
+from .errors import MoshiError, NotABundle, keyword
+from .files import explained
 from .json_files import read_json
+from .manifest_fields import bad_field
+from .source import source_kind
+from .typed import typed
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+_CHECKED = ".checked"  # where the runner may note that the files are sound
 _LOCK, _OLD, _NEW = "lock", "old-bundle", "new-bundle-"
 
 
 def read_manifest(bundle: str | Path) -> dict[str, Any]:
-    path = Path(bundle) / MANIFEST
-    if not path.is_file():
+    """Every field that Python uses has its type, and none has changed since export."""
+    path, manifest = Path(bundle) / MANIFEST, _parse(bundle)
+    if name := bad_field(manifest):
         raise MoshiError(
-            f"{bundle} is not a bundle (no {MANIFEST}); `export` makes one"
+            f'{path}: "{name}" is missing or invalid; export the bundle again'
         )
+    if not is_sealed(manifest):
+        raise MoshiError(
+            f"{path} is damaged: it does not match its checksum; copy the bundle "
+            'again or, if you edited it, set "checksum" to null'
+        )
+    return {key: value for key, value in manifest.items() if value is not None}
+
+
+@typed
+def check_bundle(bundle: str | Path) -> bool:
+    """Reads every file, and raises MoshiError for one that is not what was exported.
+
+    False for an early bundle, which has no checksums: only its sizes were checked.
+    """
+    manifest = read_manifest(bundle)
+    for program in manifest["programs"]:
+        check_size(Path(bundle) / program["file"], program["bytes"])
+    for name, entry in manifest.get("checksums", {}).items():
+        check_file(Path(bundle) / name, entry)
+    return "checksums" in manifest
+
+
+def bundle_files(bundle: str | Path) -> list[tuple[str, Path]]:
+    """Each file that export wrote, with a name for it in a message."""
+    names = [MANIFEST, *read_manifest(bundle)["files"]]
+    return [(f"the bundle's {name}", Path(bundle) / name) for name in names]
+
+
+def _parse(bundle: str | Path) -> dict[str, Any]:
+    path = Path(bundle) / MANIFEST
+    with explained(f"read {path}"):
+        if not path.is_file():
+            raise _no_manifest(bundle)
     manifest = read_json(path, as_runner=True)
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if (
@@ -43,24 +82,13 @@ def read_manifest(bundle: str | Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}; upgrade executorch-moshi"
         )
-    for key, name in _file_names(manifest):
-        if not is_file_name(name) or (name[0] == "." and key != "suffix"):
-            raise MoshiError(
-                f'{path}: "{key}" must name a file in the bundle; export the bundle again'
-            )
     return manifest
 
 
-def _file_names(manifest: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for program in manifest["programs"]:
-        yield "file", program.get("file") if isinstance(program, dict) else None
-    files, voice = manifest.get("files", []), manifest.get("voice")
-    for name in files if isinstance(files, list) else [None]:
-        yield "files", name
-    for key in manifest.keys() & {"tokenizer", "vocabulary"}:
-        yield key, manifest[key]
-    if "voice" in manifest:
-        yield "suffix", voice.get("suffix") if isinstance(voice, dict) else None
+def _no_manifest(bundle: str | Path) -> MoshiError:
+    if kind := source_kind(bundle):
+        return NotABundle(f"{bundle} {kind}, not a bundle", bundle)
+    return MoshiError(f"{bundle} is not a bundle (no {MANIFEST}); `export` makes one")
 
 
 @contextmanager
@@ -131,8 +159,9 @@ def _bundle_files(target: Path) -> list[str]:
     if not target.exists() or not any(target.iterdir()):
         return []
     try:
-        return [MANIFEST, *read_manifest(target)["files"]]
-    except (MoshiError, KeyError) as error:
+        # Not read_manifest: a damaged bundle is one that must be replaced.
+        return [MANIFEST, _CHECKED, *_parse(target)["files"]]
+    except (MoshiError, KeyError, TypeError) as error:
         raise MoshiError(
             f"{keyword('output_dir')} {target} holds other files, and no manifest that lists "
             "them; name a new or empty folder"

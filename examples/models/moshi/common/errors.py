@@ -56,6 +56,22 @@ class Cancelled(MoshiError):
     """The stream was ended by `Session.cancel`."""
 
 
+class NotABundle(MoshiError):
+    """What was given as a bundle is something to export."""
+
+    def __init__(self, message: str, source: object = "") -> None:
+        super().__init__(message)
+        self.source = str(source)
+
+
+class NotACheckpoint(MoshiError):
+    """What was given to export is a bundle already."""
+
+    def __init__(self, message: str, bundle: object = "") -> None:
+        super().__init__(message)
+        self.bundle = str(bundle)
+
+
 def one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:
     if value not in allowed:
         raise MoshiError(

@@ -3,17 +3,15 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The user's files: inputs that may be stdin, and outputs that are whole or absent."""
+"""The user's files: names, inputs that may be stdin, and the system's errors."""
 
+import errno
 import io
 import json
-import os
 import re
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,7 +27,13 @@ def explained(action: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise MoshiError(f"cannot {action}: {error.strerror or error}") from error
+        reason = error.strerror or error
+        raise MoshiError(f"cannot {action}: {reason}{cure_for(error)}") from error
+
+
+def cure_for(error: OSError) -> str:
+    crowded = error.errno in (errno.EMFILE, errno.ENFILE)
+    return "; close some, or raise the limit with `ulimit -n`" * crowded
 
 
 def is_file_name(value: Any) -> bool:
@@ -54,8 +58,8 @@ def input_name(path: str | Path) -> str:
 
 
 @contextmanager
-def open_input(path: str | Path, seekable: bool = False) -> Iterator[BinaryIO]:
-    """Opens a file, or stdin for "-". With `seekable`, a pipe is first copied to disk."""
+def open_input(path: str | Path) -> Iterator[BinaryIO]:
+    """Opens a file, or stdin for "-"."""
     name = input_name(path)
     with ExitStack() as stack:
         with explained(f"read {name}"):
@@ -66,11 +70,6 @@ def open_input(path: str | Path, seekable: bool = False) -> Iterator[BinaryIO]:
             )
         if file.isatty():
             raise MoshiError(f"{name} is a terminal; give a file, or pipe one in")
-        if seekable and not file.seekable():
-            with explained(f"copy {name} to {tempfile.gettempdir()}"):
-                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(pipe, file)
-                file.seek(0)
         yield file
 
 
@@ -86,60 +85,3 @@ def stdin_lines() -> Iterator[str]:
         ) from error
     finally:
         text.detach()
-
-
-class _Output(io.FileIO):
-    """Names itself on failure, since several outputs may be open at once."""
-
-    def __init__(self, path: Path, mode: str, shown: str | Path) -> None:
-        super().__init__(path, mode)
-        self._shown = shown
-
-    def write(self, data: Any) -> int:
-        with explained(f"write {self._shown}"):
-            return super().write(data)
-
-
-@contextmanager
-def whole_file(path: str | Path) -> Iterator[BinaryIO]:
-    """Opens a file that replaces `path` only if the block ends without an error.
-
-    "-" is stdout.
-    """
-    if path == "-":
-        with explained("write stdout"):
-            sys.stdout.flush()
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
-        return
-    with explained(f"write {path}"):
-        # A pipe, a device or a descriptor cannot be replaced, and a link is written through.
-        descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
-        in_place = descriptor or (Path(path).exists() and not Path(path).is_file())
-        target = Path(path if in_place else os.path.realpath(path))
-        partial = target if in_place else Path(f"{target}.partial-{os.getpid()}")
-        file = io.BufferedWriter(_Output(partial, "ab" if descriptor else "wb", path))
-    try:
-        if not in_place:
-            with suppress(OSError):  # a private file stays private
-                shutil.copymode(target, partial)
-        yield file
-        with explained(f"write {path}"):
-            file.flush()
-            if not in_place:
-                os.fsync(file.fileno())
-                partial.replace(target)
-    finally:
-        file.raw.close()  # without a flush, whose failure would hide the first
-        if not in_place:
-            partial.unlink(missing_ok=True)
-
-
-def check_distinct(paths: Mapping[str, str | Path | None]) -> None:
-    """So that no output replaces an input, or another output. The keys name them."""
-    seen: dict[str, str] = {}
-    for flag, path in paths.items():
-        if path and path != "-":
-            other = seen.setdefault(os.path.realpath(path), flag)
-            if other != flag:
-                raise MoshiError(f"{other} and {flag} must be different files")

@@ -8,10 +8,13 @@
 from pathlib import Path
 from typing import Any
 
-from .bundle import MANIFEST, read_manifest
+from .bundle import read_manifest
+from .checksums import check_size
 from .errors import MoshiError, keyword
+from .limits import MAX_SIZE
+from .typed import typed
 
-# ExecuTorch's libraries, XNNPACK's workspace and the vocabulary, as measured.
+# ExecuTorch's libraries, scratch memory and the vocabulary, as measured.
 _RUNTIME_BYTES = 25_000_000
 
 _COPIED = (
@@ -30,33 +33,22 @@ _COPIED = (
 _OPTIONAL = ("sampling", "guidance", "lora", "target")
 
 
+@typed
 def bundle_info(bundle: str | Path, context: int | None = None) -> dict[str, Any]:
     """`context` asks about the same export with another window."""
-    if context is not None and context < 1:
+    if context is not None and not 1 <= context <= MAX_SIZE:
         raise MoshiError(
-            f"{keyword('context')} must be 1 or more frames, not {context}"
+            f"{keyword('context')} must be 1 or more frames, up to {MAX_SIZE}, "
+            f"not {context}"
         )
     manifest = read_manifest(bundle)
-    try:
-        return _describe(Path(bundle), manifest, context or manifest["context"])
-    except OSError as error:
-        raise MoshiError(
-            f"cannot read {error.filename}: {error.strerror}; copy the whole bundle"
-        ) from error
-    except (KeyError, TypeError, ZeroDivisionError) as error:
-        raise MoshiError(
-            f"{Path(bundle) / MANIFEST} is damaged ({error}); export the bundle again"
-        ) from error
+    return _describe(Path(bundle), manifest, context or manifest["context"])
 
 
 def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str, Any]:
     programs = manifest["programs"]
     for program in programs:
-        path = folder / program["file"]
-        if path.stat().st_size != program["bytes"]:
-            raise MoshiError(
-                f"{path} is not the size that was exported; copy the bundle again"
-            )
+        check_size(folder / program["file"], program["bytes"])
 
     def cache_bytes(*components: str) -> int:
         # Programs that name the same cache share it.
@@ -74,6 +66,8 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         + sum(program["voice_bytes"] for program in programs),
         "runtime": _RUNTIME_BYTES,
     }
+    # A delegate keeps its weights in a form of its own.
+    mapped = sum(p["bytes"] for p in programs if not p["delegate_calls"])
     files = [folder / name for name in manifest["files"]]
     shown = ("name", "backend", "bytes", "delegate_calls", "other_operators", "notes")
     return {
@@ -82,6 +76,8 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         "context": context,
         "bundle_bytes": sum(path.stat().st_size for path in files if path.exists()),
         "memory_bytes": sum(memory.values()),
+        "mapped_bytes": mapped,
+        "private_bytes": sum(memory.values()) - mapped,
         "memory": memory,
         "programs": [{key: program[key] for key in shown} for program in programs],
     }

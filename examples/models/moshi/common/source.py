@@ -6,10 +6,11 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
 import errno
+import os
 import re
 from pathlib import Path
 
-from .errors import MoshiError, keyword
+from .errors import MoshiError, NotACheckpoint, keyword
 from .files import explained
 
 EMBEDDED = Path(__file__).parent.parent / "embedded"
@@ -24,6 +25,18 @@ _OTHER_WEIGHTS = (".bin", ".ckpt", ".gguf", ".pt", ".pth")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
+def source_kind(name: str | Path) -> str | None:
+    """What `name` is, if it is something to export. runner/common/folders.h is alike."""
+    path = Path(name)
+    if (path / "config.json").exists() or (path / "model.safetensors").exists():
+        return "is a checkpoint"
+    if _HUB_ID.fullmatch(str(name)) and not path.parent.exists():
+        return "is no folder, and looks like a hub id"
+    return (
+        "is the embedded checkpoint" if name == "demo" and not path.exists() else None
+    )
+
+
 class Source:
     """`name` is a folder, a hub id such as kyutai/hibiki-1b-pytorch-bf16, or "demo"."""
 
@@ -33,6 +46,8 @@ class Source:
         path = Path(name).expanduser()
         if name == "demo":
             self.folder, self.name = EMBEDDED, "demo"
+        elif any(path.glob("*.pte")) and not source_kind(path):
+            raise NotACheckpoint(f"{name} is a bundle, not a checkpoint", name)
         elif path.is_dir():
             self.folder, self.name = path, path.resolve().name
         elif path.exists():
@@ -54,6 +69,24 @@ class Source:
 
     def __str__(self) -> str:
         return str(self.folder or self.name)
+
+    def known_files(self) -> list[Path]:
+        """Those on this machine that may be the checkpoint's."""
+        if self.folder is None:
+            from huggingface_hub.constants import HF_HUB_CACHE
+
+            cached = Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}")
+            return list(cached.rglob("*"))
+        # Any other JSON file is taken to be a report that may be written again.
+        config = self.find("config.json")
+        named = config.read_bytes().replace(b"\0", b"") if config else b""
+        return [
+            path
+            for path in self.folder.iterdir()
+            if path.suffix != ".json"
+            or "config" in path.name
+            or os.fsencode(path.name) in named
+        ]
 
     def require(self, file: str) -> Path:
         path = self.find(file)

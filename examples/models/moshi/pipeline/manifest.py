@@ -16,6 +16,7 @@ from typing import Any
 from ..checkpoint.lora import MergedTensors
 from ..checkpoint.reader import Checkpoint, Codec
 from ..common.bundle import FORMAT_VERSION, MANIFEST
+from ..common.checksums import file_entry, manifest_checksum
 from ..common.source import Source
 from ..programs.plan import ProgramSpec
 from ..programs.program import VOICE_ROWS
@@ -65,8 +66,14 @@ def write_manifest(
         shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
         (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(checkpoint)))
         manifest |= _language_model(checkpoint) | _task(checkpoint)
-    files = sorted(path.name for path in folder.iterdir())
+    files = sorted(
+        path.name
+        for path in folder.iterdir()
+        if path.is_file() and path.name != MANIFEST and path.name[0] != "."
+    )
     manifest |= {"programs": programs, "stages": stages, "files": files}
+    manifest["checksums"] = {name: file_entry(folder / name) for name in files}
+    manifest["checksum"] = manifest_checksum(manifest)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 

@@ -13,6 +13,7 @@ import gc
 import os
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
@@ -116,7 +117,9 @@ def _pool(jobs: int, target: Target) -> Iterator[loky.ProcessPoolExecutor]:
     warnings.filterwarnings(
         "ignore", "A worker was restarted|A worker stopped", module="loky"
     )
-    pool = loky.ProcessPoolExecutor(jobs, initializer=_start, env=environment)
+    pool = loky.ProcessPoolExecutor(
+        jobs, initializer=_start, initargs=(os.getpid(),), env=environment
+    )
     try:
         yield pool
     except BrokenProcessPool as error:
@@ -128,7 +131,15 @@ def _pool(jobs: int, target: Target) -> Iterator[loky.ProcessPoolExecutor]:
         pool.shutdown(kill_workers=True)
 
 
-def _start() -> None:
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end its workers."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _start(parent: int) -> None:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     verbose = os.environ.get("EXECUTORCH_MOSHI_VERBOSE")
     sink = os.dup(2) if verbose else os.open(os.devnull, os.O_WRONLY)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..common.bundle import read_manifest
 from ..common.errors import MoshiError, keyword
+from ..common.files import read_small_file
 from ..common.results import Samples
 from . import c_api
 
@@ -35,11 +36,9 @@ def tokenizer(bundle: Path) -> Any:
     path = bundle / read_manifest(bundle)["tokenizer"]
     processor = SentencePieceProcessor()
     try:
-        processor.LoadFromSerializedProto(path.read_bytes())
-    except (OSError, RuntimeError) as error:
-        raise MoshiError(
-            f"{path} is missing or damaged; copy the whole bundle"
-        ) from error
+        processor.LoadFromSerializedProto(read_small_file(path))
+    except RuntimeError as error:
+        raise MoshiError(f"{path} is damaged; copy the bundle again") from error
 
     def encode(_: Any, text: bytes, tokens: Any, capacity: int) -> int:
         # macOS can give an accent as a character of its own, unlike the training text.
@@ -56,7 +55,7 @@ def utf8(text: str) -> bytes:
 
 
 def samples(audio: ArrayLike) -> Samples:
-    array = np.asarray(audio)
+    array = _array("audio", audio)
     if array.ndim != 1 or array.dtype.kind != "f":
         raise MoshiError(
             "audio must be a flat array of mono float samples, "
@@ -66,7 +65,25 @@ def samples(audio: ArrayLike) -> Samples:
 
 
 def tokens(name: str, values: ArrayLike, count: int) -> NDArray[np.int32]:
-    return sized(name, np.ascontiguousarray(values, np.int32), count)
+    return sized(name, whole_numbers(name, values), count)
+
+
+def whole_numbers(name: str, values: ArrayLike) -> NDArray[np.int32]:
+    array = _array(name, values)
+    with np.errstate(invalid="ignore"):
+        exact = array.dtype.kind in "biuf" and (array.astype(np.int32) == array).all()
+    if not exact:
+        raise MoshiError(
+            f"{name} must hold whole numbers of 32 bits, not {values!r:.60}"
+        )
+    return np.ascontiguousarray(array, np.int32)
+
+
+def _array(name: str, values: ArrayLike) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MoshiError(f"{name} must be a flat array: {error}") from error
 
 
 def sized(name: str, array: NDArray[Any], count: int) -> NDArray[Any]:

@@ -6,6 +6,8 @@
 """runner/include/moshi.h, for ctypes."""
 
 import ctypes
+import errno
+import os
 from ctypes import (
     POINTER,
     c_char_p,
@@ -23,6 +25,7 @@ from ..common.errors import Cancelled, MoshiError
 from .native import library_path
 
 OK, CANCELLED = 0, -6
+_MEMORY = "`info` gives how much a bundle needs"
 VOICE_FILES, VOICE_AUDIO = 1, 2
 STAGES = ("encode", "temporal", "depth", "decode", "total")
 
@@ -107,6 +110,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_push_text": [c_void_p, c_char_p],
     "moshi_push_word": [c_void_p, c_char_p, c_void_p, c_size_t],
     "moshi_push_break": [c_void_p, c_float],
+    "moshi_set_pace": [c_void_p, c_float],
     "moshi_next_speaker": [c_void_p],
     "moshi_set_tokenizer": [c_void_p, Tokenizer, c_void_p],
     "moshi_set_voice_files": [c_void_p, POINTER(c_char_p), c_size_t],
@@ -129,11 +133,17 @@ def library() -> ctypes.CDLL:
     try:
         native = ctypes.CDLL(str(path))
     except OSError as cause:
-        raise MoshiError(
-            f"{cause}; delete {path.parent} to build the runner again"
-        ) from cause
+        if "failed to map" in str(cause) or os.strerror(errno.ENOMEM) in str(cause):
+            raise MoshiError(f"out of memory ({cause}); {_MEMORY}") from cause
+        cure = (
+            "close some, or raise the limit with `ulimit -n`"
+            if os.strerror(errno.EMFILE) in str(cause)
+            else f"delete {path.parent} to build the runner again"
+        )
+        raise MoshiError(f"{cause}; {cure}") from cause
     native.moshi_default_options.restype = Options
-    native.moshi_last_error.restype = c_char_p
+    native.moshi_last_error.restype = native.moshi_get_warning.restype = c_char_p
+    native.moshi_get_warning.argtypes = [c_void_p]
     for function in (native.moshi_close, native.moshi_model_close, native.moshi_cancel):
         function.argtypes, function.restype = [c_void_p], None
 

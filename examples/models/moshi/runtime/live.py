@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.errors import MoshiError
 from ..common.results import Samples
+from ..common.typed import typed
 from . import arguments, c_api
 from .handle import Handle
 from .session import Session
@@ -57,6 +59,7 @@ class Live:
     a slow machine.
     """
 
+    @typed
     def __init__(
         self,
         session: Session,
@@ -104,10 +107,15 @@ class Live:
 
     def read(self, count: int) -> Samples:
         """At most `count` samples, without waiting. Play silence for the rest."""
+        if not isinstance(count, (int, np.integer)) or count < 0:
+            raise MoshiError(
+                f"`count` must be a whole number, 0 or more, not {count!r}"
+            )
         pcm = np.empty(count, np.float32)
         with self._reading, self._handle.kept(or_null=True) as pointer:
             return pcm[: self._native.moshi_live_read(pointer, pcm.ctypes.data, count)]
 
+    @typed
     def push_text(self, text: str) -> None:
         self._send("push_text", arguments.utf8(text))
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..common.typed import typed
 from . import arguments, c_api
 from .handle import Handle
 from .session import Session
@@ -19,6 +20,7 @@ from .session import Session
 class Model:
     """Its sessions share its weights. Any thread may use it, and close it in any order."""
 
+    @typed
     def __init__(self, bundle: str | Path, *, threads: int | None = None) -> None:
         arguments.check_options(threads=threads)
         native = c_api.library()

@@ -7,6 +7,7 @@
 
 import asyncio
 import ctypes
+import logging
 import os
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
@@ -21,6 +22,7 @@ from numpy.typing import ArrayLike
 from ..common.bundle import read_manifest
 from ..common.errors import MoshiError
 from ..common.results import Output, Samples, Scores, Stats, Word
+from ..common.typed import typed
 from . import arguments, c_api, voices
 from .handle import Handle
 
@@ -33,9 +35,10 @@ class Session:
     `temperature` (0 is greedy) and `top_k` (0 keeps all) apply to text and audio, and
     default to the checkpoint's. `max_tail` is the most, in seconds, that a translation
     goes on after its input. `cfg_coef` is the strength of guidance, and `codebooks`
-    asks TTS or the codec for fewer. Audio is mono float at `sample_rate`.
+    asks TTS or the codec for fewer. `pace` is `set_pace`'s. Audio is mono float at `sample_rate`.
     """
 
+    @typed
     def __init__(
         self,
         bundle: str | Path,
@@ -47,6 +50,7 @@ class Session:
         threads: int | None = None,
         cfg_coef: float | None = None,
         codebooks: int | None = None,
+        pace: float | None = None,
     ) -> None:
         arguments.check_options(
             temperature=temperature,
@@ -80,6 +84,8 @@ class Session:
                 self._open(bundle, options, pointer)
                 self._native.moshi_get_info(pointer, self._info)
                 self._describe(pointer)
+            if pace is not None:
+                self.set_pace(pace)
         except BaseException:
             self._handle.close()
             raise
@@ -98,6 +104,8 @@ class Session:
         self.frame_size: int = self._info.frame_size
         self.output_codebooks: int = self._info.output_codebooks  # 0 with no audio out
         self.has_end_of_turn = bool(self._info.has_end_of_turn)
+        if warning := self._native.moshi_get_warning(pointer):
+            logging.getLogger(__name__).warning("%s.", os.fsdecode(warning))
         if self.task == "synthesis" or self._info.has_prompt:
             self._tokenizer = self._load_tokenizer()
             self._native.moshi_set_tokenizer(pointer, self._tokenizer, None)
@@ -124,22 +132,31 @@ class Session:
         pcm = arguments.samples(audio)
         self._send("push", pcm.ctypes.data, len(pcm))
 
+    @typed
     def push_text(self, text: str) -> None:
         """Queues text to speak, in pieces of any size: a word ends at white space."""
         self._send("push_text", arguments.utf8(text))
 
+    @typed
     def push_word(self, tokens: ArrayLike, word: str = "") -> None:
         """Queues one word as ids of the bundle's tokenizer.model."""
-        ids = np.ascontiguousarray(tokens, np.int32)
+        ids = arguments.whole_numbers("tokens", tokens)
         self._send("push_word", arguments.utf8(word), ids.ctypes.data, ids.size)
 
+    @typed
     def push_break(self, seconds: float) -> None:
         self._send("push_break", seconds)
+
+    @typed
+    def set_pace(self, pace: float) -> None:
+        """For TTS, from -4 to 4; above 0 is faster. It is minus Kyutai's padding bonus."""
+        self._send("set_pace", pace)
 
     def next_speaker(self) -> None:
         """Gives the text that follows to the other of two voices."""
         self._send("next_speaker")
 
+    @typed
     def set_voice(self, *names: str | Path) -> None:
         """Files, or names in kyutai/tts-voices: one a speaker. Starts a new stream."""
         if self._info.voice != c_api.VOICE_AUDIO:
@@ -160,6 +177,7 @@ class Session:
         pcm = arguments.samples(audio)
         self._send("set_voice_audio", pcm.ctypes.data, len(pcm))
 
+    @typed
     def set_prompt(self, text: str) -> None:
         """PersonaPlex's role. Starts a new stream."""
         self._send("set_prompt", arguments.utf8(text), None, 0)
@@ -225,6 +243,7 @@ class Session:
         self.reset()
         return Output.join(self.stream([audio]))
 
+    @typed
     def reset(self, seed: int | None = None) -> None:
         """Starts a new stream, with the same voice and prompt. A new `seed` stays."""
         arguments.check_options(seed=seed)

@@ -39,8 +39,10 @@ moshi_status guarded(const char* function, bool has_pointers, Body body) {
         ? body()
         : fail(Error::InvalidArgument, "%s got a null pointer", function);
   } catch (const std::bad_alloc&) {
-    error =
-        fail(Error::MemoryAllocationFailed, "%s ran out of memory", function);
+    error = fail(
+        Error::MemoryAllocationFailed,
+        "out of memory in %s; `info` gives how much a bundle needs",
+        function);
   } catch (const std::exception& exception) {
     error = fail(Error::Internal, "%s failed: %s", function, exception.what());
   }
@@ -89,6 +91,19 @@ moshi_status with_script(
   });
 }
 
+template <typename Body>
+moshi_status with_manifest(
+    const char* function,
+    const char* path,
+    bool has_pointers,
+    Body body) {
+  return guarded(function, path && has_pointers, [&] {
+    const moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
+    MOSHI_TRY(manifest.error());
+    return body(*manifest);
+  });
+}
+
 /// Reads the manifest, and loads nothing yet.
 Error describe(const char* path, std::shared_ptr<moshi::Model>& model) {
   moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
@@ -126,6 +141,39 @@ const char* moshi_last_error(void) {
 
 const char* moshi_instruction_set(void) {
   return moshi::name_of(moshi::instruction_set());
+}
+
+const char* moshi_version(void) {
+  return MOSHI_VERSION;
+}
+
+moshi_status moshi_check_bundle(const char* path) {
+  return with_manifest(__func__, path, true, moshi::check_in_full);
+}
+
+moshi_status moshi_bundle_memory(
+    const char* path,
+    int64_t* mapped_bytes,
+    int64_t* private_bytes) {
+  const bool given = mapped_bytes && private_bytes;
+  return with_manifest(__func__, path, given, [&](const moshi::Manifest& m) {
+    *mapped_bytes = m.memory.mapped;
+    *private_bytes = m.memory.unshared();
+    return Error::Ok;
+  });
+}
+
+moshi_status moshi_bundle_files(
+    const char* path,
+    void (*visit)(void* context, const char* name),
+    void* context) {
+  return with_manifest(__func__, path, visit, [&](const moshi::Manifest& m) {
+    visit(context, "manifest.json");
+    for (const std::string& name : m.files) {
+      visit(context, name.c_str());
+    }
+    return Error::Ok;
+  });
 }
 
 moshi_status moshi_open(
@@ -190,6 +238,10 @@ moshi_status moshi_get_info(const moshi_session* session, moshi_info* info) {
     *info = session->info();
     return Error::Ok;
   });
+}
+
+const char* moshi_get_warning(const moshi_session* session) {
+  return session != nullptr ? session->warning() : "";
 }
 
 moshi_status moshi_get_stats(const moshi_session* session, moshi_stats* stats) {
@@ -277,6 +329,10 @@ moshi_status moshi_push_break(moshi_session* session, float seconds) {
   return with_script(__func__, session, true, [&](moshi::Script& script) {
     return script.add_break(seconds);
   });
+}
+
+moshi_status moshi_set_pace(moshi_session* session, float pace) {
+  return guarded(__func__, session, [&] { return session->set_pace(pace); });
 }
 
 moshi_status moshi_next_speaker(moshi_session* session) {

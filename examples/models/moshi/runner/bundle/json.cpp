@@ -7,11 +7,9 @@
 
 #include "bundle/json.h"
 
-#include <cerrno>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <cstring>
 #include <memory>
 #include <set>
 
@@ -258,11 +256,8 @@ Result<Json> read_json(const std::string& path) {
     }
   }
   if (!file || std::ferror(file.get())) {
-    return fail(
-        Error::InvalidProgram,
-        "cannot read %s: %s; a bundle is the whole folder that `export` writes",
-        path.c_str(),
-        std::strerror(errno));
+    return fail_to_read(
+        path.c_str(), "a bundle is the whole folder that `export` writes");
   }
   return parse_json(text, path);
 }

@@ -13,6 +13,7 @@
 #include <set>
 
 #include "bundle/json.h"
+#include "common/folders.h"
 
 namespace moshi {
 namespace {
@@ -26,6 +27,8 @@ constexpr double kMaxSeconds = 60;
 constexpr int kMaxLookahead = 16;
 constexpr int kMaxTwoStreamText = 45999;
 constexpr int kMaxSpeakers = 64;
+// ExecuTorch's libraries, scratch memory and the vocabulary, as measured.
+constexpr int64_t kRuntimeBytes = 25000000;
 // In the order of TaskKind.
 constexpr const char* kTasks[] =
     {"dialogue", "translation", "transcription", "synthesis", "codec"};
@@ -216,6 +219,22 @@ void read_task(Reader& read, const Json& json, Manifest& m) {
   }
 }
 
+Memory read_memory(Reader& read, const Json& programs) {
+  Memory memory{0, 0, 0, kRuntimeBytes};
+  std::map<std::string, int64_t> caches; // programs that name one share it
+  for (const Json& program : programs.items) {
+    (program["delegate_calls"].number > 0 ? memory.copied : memory.mapped) +=
+        read.bytes(program, "bytes");
+    memory.caches += read.bytes(program, "voice_bytes");
+    int64_t& cache = caches[program["cache"].string];
+    cache = std::max(cache, read.bytes(program, "cache_bytes"));
+  }
+  for (const auto& cache : caches) {
+    memory.caches += cache.second;
+  }
+  return memory;
+}
+
 } // namespace
 
 bool is_file_name(const std::string& name) {
@@ -227,7 +246,15 @@ bool is_file_name(const std::string& name) {
 }
 
 Result<Manifest> read_manifest(const std::string& folder) {
+  if (const char* const kind = source_kind(folder)) {
+    return fail(
+        Error::InvalidProgram,
+        "%s %s, not a bundle; `export` makes a bundle from it",
+        folder.c_str(),
+        kind);
+  }
   Manifest m{};
+  m.folder = folder;
   m.path = folder + "/manifest.json";
   const Result<Json> parsed = read_json(m.path);
   MOSHI_TRY(parsed.error());
@@ -277,18 +304,58 @@ Result<Manifest> read_manifest(const std::string& folder) {
   for (const std::string& stage : stages.keys) {
     m.stages[stage] = read.strings(stages[stage], "stages");
   }
+  m.memory = read_memory(read, json["programs"]);
+  m.executorch = json["executorch"].string;
+  m.files = read.strings(json["files"], "files");
+  read.check(
+      std::all_of(m.files.begin(), m.files.end(), is_file_name), "files");
   if (m.task == TaskKind::Codec) {
     read.check(m.input_codebooks == m.output_codebooks, "input_codebooks");
-    MOSHI_TRY(read.error());
-    return m;
+  } else {
+    read_language_model(read, json, m);
+    read_task(read, json, m);
+    m.tokenizer_path = folder + "/" + read.file(json, "tokenizer");
+    m.vocabulary_path = folder + "/" + read.file(json, "vocabulary");
   }
-  read_language_model(read, json, m);
-  read_task(read, json, m);
-  m.tokenizer_path = folder + "/" + read.file(json, "tokenizer");
-  const std::string vocabulary = read.file(json, "vocabulary");
   MOSHI_TRY(read.error());
-  MOSHI_TRY(read_vocabulary(folder + "/" + vocabulary, m));
+  Result<std::vector<ListedFile>> listing = read_listing(json, m.path);
+  MOSHI_TRY(listing.error());
+  m.checksums = std::move(*listing);
+  if (m.task != TaskKind::Codec) {
+    MOSHI_TRY(read_vocabulary(m.vocabulary_path, m));
+  }
   return m;
+}
+
+Error check_for_use(const Manifest& m) {
+  std::set<std::string> paths{m.vocabulary_path};
+  if (m.task == TaskKind::Synthesis || m.prompt) {
+    paths.insert(m.tokenizer_path);
+  }
+  for (const ProgramSpec& program : m.programs) {
+    paths.insert(program.path);
+  }
+  std::vector<ListedFile> used;
+  for (const ListedFile& file : m.checksums) {
+    if (paths.count(m.folder + "/" + file.name) > 0) {
+      used.push_back(file);
+    }
+  }
+  return check_once(m.folder, used);
+}
+
+Error check_in_full(const Manifest& m) {
+  for (const ProgramSpec& program : m.programs) {
+    MOSHI_TRY(check_size(program.path, program.bytes));
+  }
+  for (const ListedFile& file : m.checksums) {
+    if (const Error error = check_file(m.folder + "/" + file.name, file);
+        error != Error::Ok) {
+      forget_check(m.folder); // a disk can rot without changing a file's times
+      return error;
+    }
+  }
+  return Error::Ok;
 }
 
 } // namespace moshi

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "bundle/checksums.h"
 #include "common/error.h"
 
 namespace moshi {
@@ -74,10 +75,27 @@ struct VoiceSpec {
   int heads;
 };
 
+/// What a model and one stream need. common/info.py makes the same sum.
+struct Memory {
+  int64_t mapped; // weights that the system can drop, and read again
+  int64_t copied; // weights that a delegate keeps in a form of its own
+  int64_t caches; // for each stream
+  int64_t runtime;
+
+  int64_t unshared() const {
+    return copied + caches + runtime;
+  }
+};
+
 /// A bundle's manifest.json and vocabulary, checked. docs/bundle.md has the
 /// format.
 struct Manifest {
+  std::string folder;
   std::string path;
+  std::string executorch; // the version that exported it
+  std::vector<std::string> files; // all that export wrote
+  std::vector<ListedFile> checksums;
+  Memory memory;
   std::string task_name;
   TaskKind task;
   int sample_rate;
@@ -101,6 +119,7 @@ struct Manifest {
   Sampling audio_sampling;
   Sampling text_sampling;
   std::string tokenizer_path;
+  std::string vocabulary_path;
   std::vector<std::string> pieces; // the bytes that each text token stands for
   double delay_seconds; // of a transcription
   double silence_seconds;
@@ -123,5 +142,11 @@ struct Manifest {
 bool is_file_name(const std::string& name);
 
 Result<Manifest> read_manifest(const std::string& folder);
+
+/// The files that a stream may read, unless they are known to be sound.
+Error check_for_use(const Manifest& manifest);
+
+/// Every file, whatever is known of it.
+Error check_in_full(const Manifest& manifest);
 
 } // namespace moshi

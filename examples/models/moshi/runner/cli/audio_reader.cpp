@@ -7,11 +7,13 @@
 
 #include "cli/audio_reader.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
 
-#include "cli/failure.h"
+#include "cli/signals.h"
 #include "common/loudness.h"
 
 namespace moshi::cli {
@@ -70,11 +72,17 @@ void AudioReader::require_rate(int sample_rate) const {
   }
 }
 
+bool AudioReader::is_live() const {
+  struct stat status;
+  return fstat(fileno(file_), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
 /// Reads into block_, short of `count` only at the end of the file.
 size_t AudioReader::fill(size_t count) {
   block_.resize(kBlockBytes);
-  const size_t got = std::fread(block_.data(), 1, count, file_);
-  if (std::ferror(file_)) {
+  const size_t got =
+      input_ended ? 0 : std::fread(block_.data(), 1, count, file_);
+  if (std::ferror(file_) && !input_ended) {
     throw Failure("cannot read " + name_ + ": " + std::strerror(errno));
   }
   position_ += got;
@@ -211,7 +219,7 @@ size_t AudioReader::read(float* pcm, size_t count) {
       pcm[done++] = sum / static_cast<float>(channels_);
     }
     if (got < wanted) {
-      truncated_ = bytes_left_ != kUnknown;
+      truncated_ = bytes_left_ != kUnknown && !input_ended;
       bytes_left_ = 0;
     } else if (bytes_left_ != kUnknown) {
       bytes_left_ -= got * stride;

@@ -29,6 +29,9 @@ class AudioReader {
   /// Fills `pcm`, short of `count` only at the end. Channels are averaged.
   size_t read(float* pcm, size_t count);
 
+  /// Whether it is a pipe or a device, and not a file.
+  bool is_live() const;
+
   /// Whether the file ended before the length in its header.
   bool truncated() const {
     return truncated_;

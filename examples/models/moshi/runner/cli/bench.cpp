@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cli/audio_reader.h"
+#include "cli/jobs.h"
 #include "cli/machine.h"
 #include "cli/output_file.h"
 #include "cli/plain_read.h"
@@ -111,8 +112,8 @@ void time_plain_read(const Flags& flags, size_t end, Run& run) {
 
 Run measure(const Flags& flags) {
   std::optional<AudioReader> reader;
-  if (!flags.audio_path.empty()) {
-    reader.emplace(flags.audio_path, flags.input_format);
+  if (!flags.audio_paths.empty()) {
+    reader.emplace(flags.audio_paths[0], flags.input_format);
   }
   Run run{};
   Stopwatch opening;
@@ -267,6 +268,7 @@ std::string json(const Run& run) {
 } // namespace
 
 void run_bench(const Flags& flags) {
+  plan_jobs(flags);
   std::optional<OutputFile> file;
   if (!flags.json_path.empty()) {
     file.emplace(flags.json_path);
@@ -275,7 +277,7 @@ void run_bench(const Flags& flags) {
   std::fputs(table(run).c_str(), flags.json_path == "-" ? stderr : stdout);
   if (file) {
     file->write(json(run));
-    file->commit();
+    OutputFile::commit({&*file});
   }
 }
 

@@ -7,17 +7,19 @@
 
 #include "cli/flags.h"
 
+#include <strings.h>
+
 #include <cerrno>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <map>
-#include <set>
 #include <sstream>
 
 #include "cli/failure.h"
-#include "cli/output_file.h"
+#include "common/text.h"
 
 namespace moshi::cli {
 
@@ -29,6 +31,7 @@ usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
 
   --model_path DIR      the folder that `export` wrote
   --audio_path FILE     input audio at the model's rate (24 kHz); - is stdin
+  --output_dir DIR      for --audio_path given many times: NAME.wav and NAME.json
   --output_path FILE    output audio; - is stdout, and sends the text to stderr
   --input_format F      wav (default), or raw mono samples: s16 or f32
   --output_format F     the same, for the output; wav is 16-bit
@@ -41,10 +44,13 @@ usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
   --text TEXT           to speak; - is stdin; each --text changes the speaker
   --token_ids IDS       the same as ids: "12,7 340" is two words
   --voice FILE          an embedding, once for each speaker, or a WAV recording
+  --pace P              of speech, from -4 to 4; above 0 is faster (default 0)
   --codebooks N         fewer, for TTS or the codec (default: all)
   --prompt TEXT         PersonaPlex's role
   --vad                 end a line at the end of each turn, for STT
   --cpu_threads N       (default: the fast cores, up to 8)
+  --check               only hold every file of the bundle against its checksum
+  --version
   --help
 
 usage: moshi_runner --bench --model_path BUNDLE [--json_path FILE]
@@ -66,11 +72,12 @@ struct Value {
     throw Failure(flag + " must be " + wanted + ", not \"" + text + "\"");
   }
 
-  float number() const {
+  float number(float least = 0) const {
     char* end = nullptr;
     const float value = std::strtof(text.c_str(), &end);
-    if (text.empty() || *end != '\0' || !std::isfinite(value) || value < 0) {
-      refuse("a number, 0 or more");
+    if (text.empty() || *end != '\0' || !std::isfinite(value) ||
+        value < least) {
+      refuse(formatted("a number, %g or more", least));
     }
     return value;
   }
@@ -112,19 +119,68 @@ struct Value {
   }
 };
 
+void check_together(const Flags& flags) {
+  const bool many = flags.audio_paths.size() > 1;
+  const bool named = !flags.output_path.empty() || !flags.json_path.empty();
+  const bool to_folder = !flags.output_dir.empty();
+  if (flags.model_path.empty()) {
+    throw Failure("--model_path is required; see --help");
+  }
+  if (flags.bench &&
+      (flags.bench_frames == 0 || !flags.output_path.empty() || to_folder ||
+       many)) {
+    throw Failure(
+        "--bench needs --bench_frames above 0, one --audio_path at most, and "
+        "no --output_path or --output_dir");
+  }
+  const int inputs =
+      !flags.audio_paths.empty() + !flags.turns.empty() + !flags.words.empty();
+  if (inputs != 1 && !flags.bench && !flags.check) {
+    throw Failure(
+        "give one of --audio_path, --text and --token_ids; see --help");
+  }
+  if (flags.output_path == "-" && flags.json_path == "-") {
+    throw Failure("--output_path and --json_path cannot both be stdout");
+  }
+  if ((many || to_folder) && named) {
+    throw Failure(
+        "--output_path and --json_path are for one input; for several, give "
+        "--output_dir alone");
+  }
+  if (to_folder && flags.audio_paths.empty()) {
+    throw Failure("--output_dir names its files after each --audio_path");
+  }
+}
+
+void check_extension(const std::string& path) {
+  const std::string kind = std::filesystem::path(path).extension().string();
+  if (!kind.empty() && strcasecmp(kind.c_str(), ".wav") != 0) {
+    throw Failure(
+        "--output_path cannot write " + kind +
+        "; name a .wav file, give --output_format, or use the `run` verb");
+  }
+}
+
 } // namespace
 
 Flags parse_flags(int argc, const char* const* argv) {
   Flags flags;
   moshi_options& options = flags.options;
+  bool format_given = false;
   using V = const Value&;
   const std::map<std::string, std::function<void(V)>> setters = {
       {"--model_path", [&](V v) { flags.model_path = v.text; }},
-      {"--audio_path", [&](V v) { flags.audio_path = v.text; }},
+      {"--audio_path", [&](V v) { flags.audio_paths.push_back(v.text); }},
+      {"--output_dir", [&](V v) { flags.output_dir = v.text; }},
+      {"--pace", [&](V v) { flags.pace = v.number(-4); }},
       {"--output_path", [&](V v) { flags.output_path = v.text; }},
       {"--json_path", [&](V v) { flags.json_path = v.text; }},
       {"--input_format", [&](V v) { flags.input_format = v.format(); }},
-      {"--output_format", [&](V v) { flags.output_format = v.format(); }},
+      {"--output_format",
+       [&](V v) {
+         flags.output_format = v.format();
+         format_given = true;
+       }},
       {"--temperature",
        [&](V v) {
          options.temperature = options.text_temperature = v.number();
@@ -144,15 +200,21 @@ Flags parse_flags(int argc, const char* const* argv) {
       {"--prompt", [&](V v) { flags.prompt = v.text; }},
       {"--cpu_threads", [&](V v) { options.threads = v.count(); }},
   };
+  const std::map<std::string, bool*> switches = {
+      {"--help", &flags.help},
+      {"-h", &flags.help},
+      {"--version", &flags.version},
+      {"--check", &flags.check},
+      {"--bench", &flags.bench},
+      {"--vad", &flags.vad}};
 
   for (int i = 1; i < argc; ++i) {
     const std::string argument = argv[i];
-    if (argument == "--help" || argument == "-h") {
-      flags.help = true;
-      return flags;
-    }
-    if (argument == "--bench" || argument == "--vad") {
-      (argument == "--vad" ? flags.vad : flags.bench) = true;
+    if (const auto found = switches.find(argument); found != switches.end()) {
+      *found->second = true;
+      if (flags.help || flags.version) {
+        return flags;
+      }
       continue;
     }
     const size_t equals = argument.find('=');
@@ -168,35 +230,9 @@ Flags parse_flags(int argc, const char* const* argv) {
         {name,
          equals == argument.npos ? argv[++i] : argument.substr(equals + 1)});
   }
-  if (flags.model_path.empty()) {
-    throw Failure("--model_path is required; see --help");
-  }
-  if (flags.bench && (flags.bench_frames == 0 || !flags.output_path.empty())) {
-    throw Failure("--bench needs --bench_frames above 0, and no --output_path");
-  }
-  const int inputs =
-      !flags.audio_path.empty() + !flags.turns.empty() + !flags.words.empty();
-  if (inputs != 1 && !flags.bench) {
-    throw Failure(
-        "give one of --audio_path, --text and --token_ids; see --help");
-  }
-  if (flags.output_path == "-" && flags.json_path == "-") {
-    throw Failure("--output_path and --json_path cannot both be stdout");
-  }
-  std::set<std::string> files;
-  for (const std::string& path :
-       {flags.audio_path, flags.output_path, flags.json_path}) {
-    if (!path.empty() && path != "-" && !files.insert(resolved(path)).second) {
-      throw Failure(
-          "--audio_path, --output_path and --json_path must be different "
-          "files");
-    }
-  }
-  for (const std::string& voice : flags.voices) {
-    if (resolved(voice) == resolved(flags.output_path) ||
-        resolved(voice) == resolved(flags.json_path)) {
-      throw Failure("--voice must not be an output too");
-    }
+  check_together(flags);
+  if (!format_given) {
+    check_extension(flags.output_path);
   }
   return flags;
 }

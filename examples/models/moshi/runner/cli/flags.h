@@ -7,6 +7,7 @@
 
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,14 +19,18 @@ enum class AudioFormat { Wav, Int16, Float32 };
 
 struct Flags {
   bool help = false;
+  bool version = false;
+  bool check = false;
   std::string model_path;
-  std::string audio_path;
+  std::vector<std::string> audio_paths;
+  std::string output_dir;
   std::string output_path;
   std::string json_path;
   std::vector<std::string> turns; // of text; "-" is stdin
   std::vector<std::vector<int32_t>> words; // as token ids
   std::vector<std::string> voices;
   std::string prompt;
+  std::optional<float> pace;
   bool vad = false;
   AudioFormat input_format = AudioFormat::Wav;
   AudioFormat output_format = AudioFormat::Wav;

@@ -5,37 +5,37 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-#include <signal.h>
-
 #include <cstdio>
 #include <exception>
+#include <new>
 
 #include "cli/bench.h"
 #include "cli/flags.h"
+#include "cli/signals.h"
 #include "cli/stream.h"
 
 int main(int argc, char** argv) {
   using namespace moshi::cli;
 
-  // Without SA_RESTART, so that a read that waits on a pipe stops too.
-  struct sigaction action = {};
-  action.sa_handler = [](int) { interrupted = 1; };
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
-  // So that a write fails instead, and unfinished outputs are removed.
-  signal(SIGPIPE, SIG_IGN);
-  signal(SIGXFSZ, SIG_IGN);
-
+  catch_signals();
   try {
     const Flags flags = parse_flags(argc, argv);
     if (flags.help) {
       std::fputs(kUsage, stdout);
+    } else if (flags.version) {
+      std::printf("moshi_runner %s\n", moshi_version());
+    } else if (flags.check) {
+      checked(moshi_check_bundle(flags.model_path.c_str()));
+      std::puts("No damage was found.");
     } else if (flags.bench) {
       run_bench(flags);
     } else {
       run_stream(flags);
     }
     return 0;
+  } catch (const std::bad_alloc&) {
+    std::fputs("error: out of memory\n", stderr);
+    return 1;
   } catch (const std::exception& error) {
     std::fprintf(
         stderr, "error: %s\n", interrupted ? "interrupted" : error.what());

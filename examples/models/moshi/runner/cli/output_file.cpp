@@ -15,8 +15,9 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <utility>
 
-#include "cli/failure.h"
+#include "cli/signals.h"
 
 namespace moshi::cli {
 namespace {
@@ -42,6 +43,11 @@ std::string resolved(const std::string& path) {
   return error ? path : target.string();
 }
 
+bool is_excused(int error_number) {
+  return input_ended && !interrupted &&
+      (error_number == EPIPE || error_number == EINTR);
+}
+
 OutputFile::OutputFile(const std::string& path) : path_(path) {
   if (path == "-") {
     return;
@@ -51,6 +57,10 @@ OutputFile::OutputFile(const std::string& path) : path_(path) {
       path.rfind("/dev/fd/", 0) == 0 || path.rfind("/proc/", 0) == 0;
   const bool exists = stat(path.c_str(), &status) == 0;
   if (!descriptor && (!exists || S_ISREG(status.st_mode))) {
+    if (exists &&
+        ((status.st_mode & 0222) == 0 || access(path.c_str(), W_OK) != 0)) {
+      throw Failure(path + " is read-only; name another file");
+    }
     target_ = resolved(path); // a link is written through
     temporary_ = target_ + ".partial-" + std::to_string(getpid());
   }
@@ -82,8 +92,9 @@ void OutputFile::fail() const {
 
 void OutputFile::write(std::string_view bytes) {
   // Flushed, so that a player on a pipe hears each frame at once.
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size() ||
-      std::fflush(file_) != 0) {
+  if ((std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size() ||
+       std::fflush(file_) != 0) &&
+      !is_excused(errno)) {
     fail();
   }
 }
@@ -92,13 +103,40 @@ bool OutputFile::rewind() {
   return !temporary_.empty() && std::fseek(file_, 0, SEEK_SET) == 0;
 }
 
-void OutputFile::commit() {
-  if (!temporary_.empty() &&
-      (fsync(fileno(file_)) != 0 ||
-       std::rename(temporary_.c_str(), target_.c_str()) != 0)) {
-    fail();
+void OutputFile::commit(const std::vector<OutputFile*>& files) {
+  std::vector<OutputFile*> staged;
+  for (OutputFile* const file : files) {
+    if (!file->temporary_.empty()) {
+      if (fsync(fileno(file->file_)) != 0) {
+        file->fail();
+      }
+      staged.push_back(file);
+    }
   }
-  temporary_.clear();
+  // An old file waits under another name until the last new one is in place.
+  std::vector<std::pair<std::string, std::string>> moves;
+  const auto move = [&](const std::string& from, const std::string& to) {
+    const bool moved = std::rename(from.c_str(), to.c_str()) == 0;
+    if (moved) {
+      moves.emplace_back(from, to);
+    }
+    return moved;
+  };
+  for (OutputFile* const file : staged) {
+    const bool clear = file == staged.back() ||
+        move(file->target_, file->temporary_ + ".old") || errno == ENOENT;
+    if (!clear || !move(file->temporary_, file->target_)) {
+      const int cause = errno;
+      for (auto done = moves.rbegin(); done != moves.rend(); ++done) {
+        std::rename(done->second.c_str(), done->first.c_str());
+      }
+      errno = cause;
+      file->fail();
+    }
+  }
+  for (OutputFile* const file : staged) {
+    std::remove((std::exchange(file->temporary_, {}) + ".old").c_str());
+  }
 }
 
 void AudioWriter::start(int sample_rate) {
@@ -143,11 +181,11 @@ void AudioWriter::write(const float* pcm, size_t count) {
   data_bytes_ += block_.size();
 }
 
-void AudioWriter::commit() {
+OutputFile* AudioWriter::finish() {
   if (file_.rewind()) {
     write_header(data_bytes_);
   }
-  file_.commit();
+  return &file_;
 }
 
 } // namespace moshi::cli

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cli/flags.h"
 
@@ -33,7 +34,8 @@ class OutputFile {
   /// Goes back to the start. False for a pipe, which cannot.
   bool rewind();
 
-  void commit();
+  /// Puts them all in place, or none.
+  static void commit(const std::vector<OutputFile*>& files);
 
  private:
   [[noreturn]] void fail() const;
@@ -44,6 +46,10 @@ class OutputFile {
   FILE* file_ = stdout;
 };
 
+/// After the first Ctrl-C, which also ends the reader of a pipe, a write that
+/// fails for that reason must not lose the files.
+bool is_excused(int error_number);
+
 /// Mono audio, as 16-bit WAV or raw samples.
 class AudioWriter {
  public:
@@ -52,7 +58,9 @@ class AudioWriter {
 
   void start(int sample_rate);
   void write(const float* pcm, size_t count);
-  void commit();
+
+  /// Gives the file, ready to be committed.
+  OutputFile* finish();
 
  private:
   void write_header(uint64_t data_bytes);

@@ -10,11 +10,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <optional>
 #include <vector>
 
 #include "cli/audio_reader.h"
+#include "cli/jobs.h"
 #include "cli/output_file.h"
 #include "common/text.h"
 
@@ -90,7 +92,7 @@ void report(const moshi_stats& stats, const Flags& flags) {
 }
 
 void flush(FILE* text) {
-  if (std::fflush(text) != 0) {
+  if (std::fflush(text) != 0 && !is_excused(errno)) {
     throw Failure(std::string("cannot write stdout: ") + std::strerror(errno));
   }
 }
@@ -98,9 +100,9 @@ void flush(FILE* text) {
 /// Gives the session its next piece of input, or finishes.
 class Feeder {
  public:
-  explicit Feeder(const Flags& flags) : flags_(flags) {
-    if (!flags.audio_path.empty()) {
-      reader.emplace(flags.audio_path, flags.input_format);
+  Feeder(const Flags& flags, const Job& job) : flags_(flags) {
+    if (!job.audio_path.empty()) {
+      reader.emplace(job.audio_path, flags.input_format);
     }
   }
 
@@ -175,50 +177,43 @@ void check_requests(
         "this bundle gives text alone, so leave out --output_path; for speech, "
         "export Hibiki, Moshi or a TTS model");
   }
-  if (!flags.audio_path.empty()) {
+  if (!flags.audio_paths.empty()) {
     checked(moshi_push(session, nullptr, 0));
   }
 }
 
-} // namespace
+/// One job, with its files open.
+class Stream {
+ public:
+  Stream(const Flags& flags, const Job& job)
+      : flags_(flags), job_(job), feeder_(flags, job) {
+    if (!job.output_path.empty()) {
+      writer_.emplace(job.output_path, flags.output_format);
+    }
+    if (!job.json_path.empty()) {
+      json_.emplace(job.json_path);
+    }
+  }
 
-SessionPtr open_session(const Flags& flags, moshi_info& info) {
-  moshi_session* opened = nullptr;
-  checked(moshi_open(flags.model_path.c_str(), &flags.options, &opened));
-  SessionPtr session(opened, moshi_close);
-  checked(moshi_get_info(opened, &info));
-  if (!flags.voices.empty()) {
-    set_voice(opened, info, flags.voices);
-  }
-  if (!flags.prompt.empty()) {
-    checked(moshi_set_prompt(opened, flags.prompt.c_str(), nullptr, 0));
-  }
-  return session;
-}
+  void run(moshi_session* session, const moshi_info& info);
 
-void run_stream(const Flags& flags) {
-  // Files first, so that a wrong path does not wait for the model to load.
-  Feeder feeder(flags);
-  std::optional<AudioWriter> writer;
-  std::optional<OutputFile> json;
-  if (!flags.output_path.empty()) {
-    writer.emplace(flags.output_path, flags.output_format);
-  }
-  if (!flags.json_path.empty()) {
-    json.emplace(flags.json_path);
-  }
+ private:
+  const Flags& flags_;
+  const Job& job_;
+  Feeder feeder_;
+  std::optional<AudioWriter> writer_;
+  std::optional<OutputFile> json_;
+};
+
+void Stream::run(moshi_session* session, const moshi_info& info) {
   FILE* const text =
-      flags.output_path == "-" || flags.json_path == "-" ? stderr : stdout;
-
-  moshi_info info;
-  const SessionPtr owner = open_session(flags, info);
-  moshi_session* const session = owner.get();
-  check_requests(session, info, flags);
-  if (feeder.reader) {
-    feeder.reader->require_rate(info.sample_rate);
+      job_.output_path == "-" || job_.json_path == "-" ? stderr : stdout;
+  if (feeder_.reader) {
+    feeder_.reader->require_rate(info.sample_rate);
+    live_input = feeder_.reader->is_live();
   }
-  if (writer) {
-    writer->start(info.sample_rate);
+  if (writer_) {
+    writer_->start(info.sample_rate);
   }
 
   Record record;
@@ -230,20 +225,20 @@ void run_stream(const Flags& flags) {
               session, pcm.data(), pcm.size(), &output))) != MOSHI_END) {
     stop_if_interrupted();
     if (status == MOSHI_NEED_INPUT) {
-      checked(feeder.feed(session, pcm));
+      checked(feeder_.feed(session, pcm));
       continue;
     }
     std::fputs(output.text, text);
     in_turn |= output.text[0] != '\0';
-    if (flags.vad && in_turn && output.end_of_turn > 0.5f) {
+    if (flags_.vad && in_turn && output.end_of_turn > 0.5f) {
       std::fputs("\n", text);
       in_turn = false;
     }
     flush(text);
-    if (writer) {
-      writer->write(pcm.data(), output.samples);
+    if (writer_) {
+      writer_->write(pcm.data(), output.samples);
     }
-    if (json) {
+    if (json_) {
       record.add(output, info);
     }
   }
@@ -252,20 +247,80 @@ void run_stream(const Flags& flags) {
 
   moshi_stats stats;
   checked(moshi_get_stats(session, &stats));
-  if (json) {
-    json->write(record.json(stats));
-    json->commit();
+  std::vector<OutputFile*> files;
+  if (writer_) {
+    files.push_back(writer_->finish());
   }
-  if (writer) {
-    writer->commit();
+  if (json_) {
+    json_->write(record.json(stats));
+    files.push_back(&*json_);
   }
-  if (feeder.reader && feeder.reader->truncated()) {
+  stop_if_interrupted();
+  OutputFile::commit(files);
+  if (feeder_.reader && feeder_.reader->truncated()) {
     std::fprintf(
         stderr,
         "%s is shorter than its header says.\n",
-        flags.audio_path.c_str());
+        job_.audio_path.c_str());
   }
-  report(stats, flags);
+  report(stats, flags_);
+}
+
+} // namespace
+
+SessionPtr open_session(const Flags& flags, moshi_info& info) {
+  moshi_session* opened = nullptr;
+  checked(moshi_open(flags.model_path.c_str(), &flags.options, &opened));
+  SessionPtr session(opened, moshi_close);
+  checked(moshi_get_info(opened, &info));
+  if (const char* const warning = moshi_get_warning(opened); *warning) {
+    std::fprintf(stderr, "%s.\n", warning);
+  }
+  if (flags.pace) {
+    checked(moshi_set_pace(opened, *flags.pace));
+  }
+  if (!flags.voices.empty()) {
+    set_voice(opened, info, flags.voices);
+  }
+  if (!flags.prompt.empty()) {
+    checked(moshi_set_prompt(opened, flags.prompt.c_str(), nullptr, 0));
+  }
+  return session;
+}
+
+void run_stream(const Flags& flags) {
+  const std::vector<Job> jobs = plan_jobs(flags);
+  moshi_info info;
+  if (jobs.size() == 1 && flags.output_dir.empty()) {
+    // Files first, so that a wrong path does not wait for the model to load.
+    Stream stream(flags, jobs[0]);
+    const SessionPtr session = open_session(flags, info);
+    check_requests(session.get(), info, flags);
+    return stream.run(session.get(), info);
+  }
+  const SessionPtr session = open_session(flags, info);
+  check_requests(session.get(), info, flags);
+  if (std::error_code error; !flags.output_dir.empty() &&
+      !std::filesystem::create_directories(flags.output_dir, error) && error) {
+    throw Failure("cannot write " + flags.output_dir + ": " + error.message());
+  }
+  size_t failed = 0;
+  for (Job job : jobs) {
+    std::fprintf(stderr, "%s\n", job.audio_path.c_str());
+    job.output_path = info.output_codebooks > 0 ? job.output_path : "";
+    try {
+      checked(moshi_reset(session.get()));
+      Stream(flags, job).run(session.get(), info);
+    } catch (const Failure& failure) {
+      stop_if_interrupted();
+      std::fprintf(stderr, "error: %s\n", failure.what());
+      ++failed;
+    }
+    live_input = input_ended = 0;
+  }
+  if (failed > 0) {
+    throw Failure(formatted("%zu of %zu inputs failed", failed, jobs.size()));
+  }
 }
 
 } // namespace moshi::cli

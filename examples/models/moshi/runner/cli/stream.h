@@ -7,30 +7,20 @@
 
 #pragma once
 
-#include <csignal>
 #include <memory>
 
-#include "cli/failure.h"
 #include "cli/flags.h"
+#include "cli/signals.h"
 #include "moshi.h"
 
 namespace moshi::cli {
-
-/// Set by Ctrl-C or SIGTERM. Loops check it, so that outputs are cleaned up.
-inline volatile std::sig_atomic_t interrupted = 0;
-
-inline void stop_if_interrupted() {
-  if (interrupted) {
-    throw Failure("interrupted");
-  }
-}
 
 using SessionPtr = std::unique_ptr<moshi_session, void (*)(moshi_session*)>;
 
 /// With the voice and the prompt set.
 SessionPtr open_session(const Flags& flags, moshi_info& info);
 
-/// Streams the input through the bundle to the outputs. Throws Failure.
+/// Streams each input through the bundle to its outputs. Throws Failure.
 void run_stream(const Flags& flags);
 
 } // namespace moshi::cli

@@ -7,8 +7,10 @@
 
 #include "common/error.h"
 
+#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
 
 #include <executorch/runtime/platform/platform.h>
 #include <executorch/runtime/platform/runtime.h>
@@ -54,18 +56,38 @@ Error fail(Error error, const char* format, ...) {
   return error;
 }
 
+Error fail_to_read(const char* path, const char* advice) {
+  const int number = errno;
+  Error error = Error::InvalidProgram;
+  if (number == EMFILE || number == ENFILE) {
+    error = Error::Internal;
+    advice = "close some, or raise the limit with `ulimit -n`";
+  } else if (number == ENOMEM) {
+    error = Error::MemoryAllocationFailed;
+    advice = "`info` gives the memory needed";
+  } else if (number == EACCES) {
+    advice = "check its permissions, and its folder's";
+  }
+  return fail(
+      error, "cannot read %s: %s; %s", path, std::strerror(number), advice);
+}
+
 const char* last_error() {
   return message;
 }
 
-LogCapture::LogCapture() {
+LogCapture::LogCapture() : nested_(capturing) {
   capturing = true;
   [[maybe_unused]] static const bool installed = install_log();
   captured[0] = '\0';
 }
 
 LogCapture::~LogCapture() {
-  capturing = false;
+  capturing = nested_;
+}
+
+void LogCapture::forget() {
+  captured[0] = '\0';
 }
 
 const char* LogCapture::reason(Error error) {

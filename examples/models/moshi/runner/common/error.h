@@ -21,6 +21,10 @@ constexpr Error kCancelled = Error::EndOfMethod;
 /// Returns `error`, and keeps the message for this thread's last_error().
 ET_PRINTFLIKE(2, 3) Error fail(Error error, const char* format, ...);
 
+/// For a bundle's file, by errno. `advice` is given only if the file is at
+/// fault.
+Error fail_to_read(const char* path, const char* advice);
+
 const char* last_error();
 
 /// While one lives, ExecuTorch's log from this thread is not printed. Its first
@@ -32,8 +36,14 @@ class LogCapture {
   LogCapture(const LogCapture&) = delete;
   LogCapture& operator=(const LogCapture&) = delete;
 
+  /// Call it before a step that may fail: what came earlier was harmless.
+  static void forget();
+
   /// That error, or else the name of `error`.
   static const char* reason(Error error);
+
+ private:
+  const bool nested_;
 };
 
 } // namespace moshi

@@ -27,6 +27,13 @@ Sampler make_sampler(
       top_k < 0 ? defaults.top_k : top_k);
 }
 
+/// A program's outputs are finite, so only guidance can do this.
+Error check_sampled(int32_t token) {
+  return token >= 0
+      ? Error::Ok
+      : fail(Error::Internal, "the logits overflowed; use less guidance");
+}
+
 } // namespace
 
 LanguageModel::LanguageModel(
@@ -159,7 +166,11 @@ Result<int32_t> LanguageModel::think(
   if (manifest_.task != TaskKind::Synthesis) {
     guide(text_logits_, manifest_.text_logits);
   }
+  if (pace_ != 0) {
+    text_logits_[manifest_.pad] -= pace_;
+  }
   const int32_t text = text_sampler_.sample(text_logits_, random_);
+  MOSHI_TRY(check_sampled(text));
   times.temporal += watch.lap();
   return text;
 }
@@ -177,6 +188,7 @@ LanguageModel::speak(int32_t text, const int32_t* forced, moshi_times& times) {
     MOSHI_TRY(run_depth(i));
     guide(audio_logits_, manifest_.card);
     sampled_[i + 1] = audio_sampler_.sample(audio_logits_, random_);
+    MOSHI_TRY(check_sampled(sampled_[i + 1]));
   }
   for (size_t i = 0; forced != nullptr && i < depth_.size(); ++i) {
     sampled_[i + 1] = forced[i] == kSampled ? sampled_[i + 1] : forced[i];

@@ -38,6 +38,11 @@ class LanguageModel {
     seed_ = seed;
   }
 
+  /// Taken from the pad's logit, so that words follow each other sooner.
+  void set_pace(float pace) {
+    pace_ = pace;
+  }
+
   /// Reads one frame of the user's codes, or null, and samples a text token.
   Result<int32_t> think(const int32_t* input_codes, moshi_times& times);
 
@@ -84,6 +89,7 @@ class LanguageModel {
   const Manifest& manifest_;
   uint64_t seed_;
   float strength_;
+  float pace_ = 0;
   int text_streams_;
   int64_t hidden_frames_ = 0;
   std::mt19937_64 random_;

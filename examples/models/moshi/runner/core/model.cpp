@@ -10,9 +10,11 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <new>
 #include <utility>
 
 #include "common/stopwatch.h"
+#include "core/memory.h"
 #include "kernels/operators.h"
 #include "kernels/processor.h"
 
@@ -20,7 +22,10 @@ namespace moshi {
 namespace {
 
 /// Not on ExecuTorch's pool: a program loaded there would run on one thread.
-Error prepare_all(const std::vector<Program*>& programs, int threads) {
+Error prepare_all(
+    const std::vector<Program*>& programs,
+    int threads,
+    const Memory& memory) {
   std::atomic<size_t> next{0};
   const auto work = [&] {
     const LogCapture capture;
@@ -33,8 +38,15 @@ Error prepare_all(const std::vector<Program*>& programs, int threads) {
   std::vector<std::future<std::pair<Error, std::string>>> workers;
   // Each holds a layer's weights twice while it packs them.
   constexpr int kMostWorkers = 4;
-  for (int i = 0; i < std::min(threads, kMostWorkers); ++i) {
-    workers.push_back(std::async(std::launch::async, work));
+  const int count = std::min(threads, kMostWorkers);
+  // glibc reserves this many addresses for each thread that allocates.
+  constexpr int64_t kArenaBytes = 128 << 20;
+  const bool room = has_room(
+      memory.mapped + count * kArenaBytes + stack_bytes(count),
+      memory.unshared());
+  for (int i = 0; i < count; ++i) {
+    workers.push_back(
+        std::async(room ? std::launch::async : std::launch::deferred, work));
   }
   for (auto& worker : workers) {
     if (const auto [error, message] = worker.get(); error != Error::Ok) {
@@ -47,6 +59,30 @@ Error prepare_all(const std::vector<Program*>& programs, int threads) {
 } // namespace
 
 Error Model::load(int threads) {
+  return explained([&] { return load_programs(threads); });
+}
+
+Error Model::explained(executorch::runtime::FunctionRef<Error()> step) const {
+  Error error = Error::MemoryAllocationFailed;
+  try {
+    error = step();
+  } catch (const std::bad_alloc&) {
+  }
+  if (error == Error::MemoryAllocationFailed) {
+    return out_of_memory(manifest, threads());
+  }
+  return error;
+}
+
+std::string Model::warning() const {
+  const char* const ours = runtime_older_than(manifest.executorch);
+  return ours == nullptr ? ""
+                         : manifest.folder + " was exported with ExecuTorch " +
+          manifest.executorch + ", which is newer than this runner's " + ours +
+          "; build the runner with that version, or export with this one";
+}
+
+Error Model::load_programs(int threads) {
   Stopwatch watch;
   if (const char* const name = refused_instruction_set()) {
     return fail(
@@ -55,9 +91,26 @@ Error Model::load(int threads) {
         name);
   }
   MOSHI_TRY(threads_.acquire(threads));
+  MOSHI_TRY(check_for_use(manifest));
+  // Asked first, because ExecuTorch and its delegates may abort when refused.
+  if (!has_room(manifest.memory.mapped, manifest.memory.unshared())) {
+    return out_of_memory(manifest, threads_.count());
+  }
   if (!register_operators()) {
     return fail(Error::Internal, "ExecuTorch has no room for another kernel");
   }
+  const Error error = open_programs();
+  if (const std::string newer = warning();
+      error == Error::InvalidProgram && !newer.empty()) {
+    return fail(
+        error, "%s (%s)", newer.c_str(), std::string(last_error()).c_str());
+  }
+  MOSHI_TRY(error);
+  load_ms_ = watch.lap();
+  return Error::Ok;
+}
+
+Error Model::open_programs() {
   std::vector<Program*> opened;
   for (const ProgramSpec& spec : manifest.programs) {
     Result<std::unique_ptr<Program>> program = Program::open(spec);
@@ -65,9 +118,7 @@ Error Model::load(int threads) {
     opened.push_back(program->get());
     programs_.push_back({std::move(*program)});
   }
-  MOSHI_TRY(prepare_all(opened, threads_.count()));
-  load_ms_ = watch.lap();
-  return Error::Ok;
+  return prepare_all(opened, threads_.count(), manifest.memory);
 }
 
 Result<Program*> Model::borrow(size_t index) {

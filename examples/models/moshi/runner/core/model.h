@@ -28,6 +28,12 @@ class Model {
   /// 0 threads picks a number.
   Error load(int threads);
 
+  /// Runs `step`. If it runs out of memory, the error says how much is needed.
+  Error explained(executorch::runtime::FunctionRef<Error()> step) const;
+
+  /// What a user should know, though the model loads; often empty.
+  std::string warning() const;
+
   /// The manifest's program `index`, for one stream. A program with state is
   /// lent to one stream at a time, and loaded again if none is free.
   Result<Program*> borrow(size_t index);
@@ -51,6 +57,9 @@ class Model {
     std::unique_ptr<Program> program;
     bool lent = false;
   };
+
+  Error load_programs(int threads);
+  Error open_programs();
 
   ThreadLease threads_; // before the programs, which must go first
   std::mutex mutex_;

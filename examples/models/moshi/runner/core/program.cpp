@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <mutex>
 
@@ -73,23 +74,28 @@ class Loader : public executorch::runtime::DataLoader {
   MmapDataLoader file_;
 };
 
-Error check_size(const ProgramSpec& spec, struct stat& status) {
-  if (stat(spec.path.c_str(), &status) != 0) {
-    return fail(
-        Error::InvalidProgram,
-        "cannot read %s: %s; copy the whole bundle",
-        spec.path.c_str(),
-        std::strerror(errno));
+/// Without a branch, so that it is vectorized.
+bool all_finite(const float* values, size_t count) {
+  constexpr uint32_t kExponent = 0x7F800000;
+  uint32_t bad = 0;
+  for (size_t i = 0; i < count; ++i) {
+    uint32_t bits;
+    std::memcpy(&bits, values + i, sizeof(bits));
+    bad |= (bits & kExponent) == kExponent;
   }
-  if (status.st_size != spec.bytes) {
-    return fail(
-        Error::InvalidProgram,
-        "%s has %lld bytes, and the manifest says %lld; copy the bundle again",
-        spec.path.c_str(),
-        static_cast<long long>(status.st_size),
-        static_cast<long long>(spec.bytes));
-  }
-  return Error::Ok;
+  return bad == 0;
+}
+
+/// A delegate gives no error of its own for this, but leaves errno.
+bool for_lack_of_memory(Error error) {
+  return error == Error::MemoryAllocationFailed ||
+      error == Error::DelegateMemoryAllocationFailed || errno == ENOMEM;
+}
+
+/// So that a failure is explained only by what happens from here on.
+void begin_step() {
+  LogCapture::forget();
+  errno = 0;
 }
 
 /// Gives one of ExecuTorch's loading errors a message.
@@ -100,15 +106,13 @@ Error explain(
   if (error == Error::Ok) {
     return error;
   }
-  const bool memory = error == Error::MemoryAllocationFailed;
   return fail(
-      memory ? error : Error::InvalidProgram,
+      for_lack_of_memory(error) ? Error::MemoryAllocationFailed
+                                : Error::InvalidProgram,
       "cannot load %s (%s); %s",
       spec.path.c_str(),
       LogCapture::reason(error),
-      memory       ? "`info` gives the memory needed"
-          : advice ? advice
-                   : "export the bundle again");
+      advice ? advice : "export the bundle again");
 }
 
 /// Null if a buffer of that name exists with another size or type.
@@ -132,9 +136,25 @@ Error mismatch(const ProgramSpec& spec, const char* what) {
       what);
 }
 
+const char* runtime_older_than([[maybe_unused]] const std::string& version) {
+#ifdef MOSHI_EXECUTORCH_VERSION
+  const auto release = [](const char* text) {
+    std::pair<int, int> numbers;
+    std::sscanf(text, "%4d.%4d", &numbers.first, &numbers.second);
+    return numbers;
+  };
+  if (release(MOSHI_EXECUTORCH_VERSION) < release(version.c_str())) {
+    return MOSHI_EXECUTORCH_VERSION;
+  }
+#endif
+  return nullptr;
+}
+
 Result<std::unique_ptr<Program>> Program::open(const ProgramSpec& spec) {
-  struct stat status;
-  MOSHI_TRY(check_size(spec, status));
+  MOSHI_TRY(check_size(spec.path, spec.bytes));
+  struct stat status = {};
+  stat(spec.path.c_str(), &status);
+  begin_step();
   Result<MmapDataLoader> file = MmapDataLoader::from(
       spec.path.c_str(), MmapDataLoader::MlockConfig::NoMlock);
   MOSHI_TRY(explain(spec, file.error()));
@@ -151,6 +171,7 @@ Result<std::unique_ptr<Program>> Program::open(const ProgramSpec& spec) {
 
 /// Notes its back ends and the shapes of its arguments.
 Error Program::inspect() {
+  begin_step();
   const auto meta = method_meta(kMethod);
   MOSHI_TRY(explain(spec_, meta.error()));
   for (const Accelerator& accelerator : kAccelerators) {
@@ -224,6 +245,7 @@ Error Program::prepare() {
   if (accelerator_advice_ != nullptr) {
     lock.lock();
   }
+  begin_step();
   MOSHI_TRY(explain(
       spec_,
       load_method(kMethod, nullptr, nullptr, &options),
@@ -236,13 +258,15 @@ Error Program::run(const Arguments& arguments, Team* team) {
   const auto& [inputs, outputs] = arguments;
   const std::lock_guard<std::mutex> lock(turn_);
   const TeamScope scope(uses_xnnpack_ ? nullptr : team);
+  begin_step();
   Error error = Error::Ok;
   for (size_t i = 0; i < inputs.size() && error == Error::Ok; ++i) {
     error = method_->set_input(executorch::runtime::EValue(*inputs[i]), i);
   }
   if (error != Error::Ok || (error = method_->execute()) != Error::Ok) {
     return fail(
-        Error::Internal,
+        for_lack_of_memory(error) ? Error::MemoryAllocationFailed
+                                  : Error::Internal,
         "%s failed: %s",
         spec_.path.c_str(),
         LogCapture::reason(error));
@@ -253,6 +277,17 @@ Error Program::run(const Arguments& arguments, Team* team) {
         outputs[i]->data(),
         tensor.const_data_ptr(),
         std::min(tensor.nbytes(), outputs[i]->bytes()));
+    if (outputs[i]->type() == executorch::aten::ScalarType::Float &&
+        !all_finite(
+            static_cast<const float*>(outputs[i]->data()),
+            outputs[i]->bytes() / sizeof(float))) {
+      return fail(
+          Error::Internal,
+          "%s gave NaN or infinity in \"%s\"; `verify` holds the bundle "
+          "against its checkpoint",
+          spec_.path.c_str(),
+          spec_.outputs[i].c_str());
+    }
   }
   return Error::Ok;
 }

@@ -70,6 +70,9 @@ class Program : private executorch::extension::Module {
   std::mutex turn_;
 };
 
+/// The linked ExecuTorch's version, if it is of an earlier release; else null.
+const char* runtime_older_than(const std::string& version);
+
 /// The error for a program that disagrees with the rest of its bundle.
 Error mismatch(const ProgramSpec& spec, const char* what);
 

@@ -41,7 +41,10 @@ void Sampler::keep_best(const float* logits) {
   };
   candidates_.clear();
   for (int32_t token = 0; token < count_; ++token) {
-    if (logits[token] > bar) {
+    if (!(logits[token] <= bar)) {
+      if (!std::isfinite(logits[token])) {
+        return candidates_.clear();
+      }
       candidates_.push_back({logits[token], token});
       if (candidates_.size() == 2 * top_k_) {
         trim();
@@ -56,7 +59,7 @@ void Sampler::keep_best(const float* logits) {
 int32_t Sampler::sample(const float* logits, std::mt19937_64& random) {
   keep_best(logits);
   if (candidates_.size() < 2) {
-    return candidates_.empty() ? 0 : candidates_[0].token;
+    return candidates_.empty() ? -1 : candidates_[0].token;
   }
   const float peak = candidates_[0].value;
   double total = 0;

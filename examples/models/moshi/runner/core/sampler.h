@@ -19,8 +19,8 @@ class Sampler {
   /// Temperature 0 is greedy, and a `top_k` of 0 keeps every token.
   Sampler(int count, float temperature, int top_k);
 
-  /// Always a valid token, even if logits are NaN. The same generator state
-  /// gives the same token on any platform.
+  /// -1 if a logit is NaN or plus infinity, or none is finite. The same
+  /// generator state gives the same token on any platform.
   int32_t sample(const float* logits, std::mt19937_64& random);
 
  private:

@@ -10,7 +10,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <mutex>
+#include <system_error>
 #include <thread>
+
+#include "core/memory.h"
 
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
@@ -66,6 +69,30 @@ int default_size() {
       std::clamp(fast > 0 ? std::min(fast, all) : all, 1u, kEnough));
 }
 
+Error start_threads(int size, std::shared_ptr<Team>& team) {
+  // ExecuTorch's pool aborts or hangs if a thread cannot start, and it begins
+  // with one for each core.
+  const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  if (!has_room(stack_bytes(std::max(size, cores) + size), 1 << 20)) {
+    return fail(Error::MemoryAllocationFailed, "no room for threads");
+  }
+  try {
+    team = Team::start(size);
+  } catch (const std::system_error& error) {
+    return fail(
+        Error::Internal,
+        "cannot start %d threads (%s); ask for fewer",
+        size,
+        error.what());
+  }
+  auto* pool = executorch::extension::threadpool::get_threadpool();
+  if (pool == nullptr) {
+    return fail(Error::Internal, "ExecuTorch cannot start its thread pool");
+  }
+  pool->_unsafe_reset_threadpool(size);
+  return Error::Ok;
+}
+
 } // namespace
 
 Error ThreadLease::acquire(int threads) {
@@ -79,13 +106,9 @@ Error ThreadLease::acquire(int threads) {
   }
   const std::lock_guard<std::mutex> lock(mutex);
   if (holders == 0) {
-    auto* pool = executorch::extension::threadpool::get_threadpool();
-    if (pool == nullptr) {
-      return fail(Error::Internal, "ExecuTorch cannot start its thread pool");
-    }
     pool_size = threads > 0 ? threads : default_size();
-    pool->_unsafe_reset_threadpool(pool_size);
-    shared_team = team_ = Team::start(pool_size);
+    MOSHI_TRY(start_threads(pool_size, team_));
+    shared_team = team_;
   } else if (threads > 0 && threads != pool_size) {
     return fail(
         Error::InvalidArgument,

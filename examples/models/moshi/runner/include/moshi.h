@@ -71,7 +71,7 @@ typedef enum moshi_status {
   MOSHI_ERROR_ARGUMENT = -1, /* a bad value, or a call out of turn */
   MOSHI_ERROR_BUNDLE = -2, /* missing, damaged or too new */
   MOSHI_ERROR_MEMORY = -3,
-  MOSHI_ERROR_RUNTIME = -4, /* a program failed: reset or close the session */
+  MOSHI_ERROR_RUNTIME = -4, /* a program failed or gave NaN: reset or close */
   MOSHI_ERROR_UNSUPPORTED = -5, /* this bundle, or this build, cannot do that */
   MOSHI_ERROR_CANCELLED = -6 /* by moshi_cancel: reset or close the session */
 } moshi_status;
@@ -164,6 +164,31 @@ MOSHI_API const char* moshi_last_error(void);
 /* What the kernels use: "avx512", "avx2", "dotprod", "neon" or "scalar". */
 MOSHI_API const char* moshi_instruction_set(void);
 
+/* This library's release, such as "0.1.0". */
+MOSHI_API const char* moshi_version(void);
+
+/*
+ * Reads every file of the bundle in the folder `path`, and holds it against its
+ * checksum. Opening a bundle does so only on first use, and after a change. Of
+ * an early bundle, which has no checksums, only the sizes can be checked.
+ */
+MOSHI_API moshi_status moshi_check_bundle(const char* path);
+
+/*
+ * What the bundle and one session need, without loading it. The system can drop
+ * mapped pages and read them again, at a cost in speed; private ones it cannot.
+ */
+MOSHI_API moshi_status moshi_bundle_memory(
+    const char* path,
+    int64_t* mapped_bytes,
+    int64_t* private_bytes);
+
+/* Calls `visit` with the name of each of the bundle's files. */
+MOSHI_API moshi_status moshi_bundle_files(
+    const char* path,
+    void (*visit)(void* context, const char* name),
+    void* context);
+
 /* Loads the bundle in the folder `path`. `options` may be NULL. */
 MOSHI_API moshi_status moshi_open(
     const char* path,
@@ -194,6 +219,9 @@ MOSHI_API void moshi_model_close(moshi_model* model);
 
 MOSHI_API moshi_status
 moshi_get_info(const moshi_session* session, moshi_info* info);
+
+/* What the user should be told, though the session opened; usually "". */
+MOSHI_API const char* moshi_get_warning(const moshi_session* session);
 
 MOSHI_API moshi_status
 moshi_get_stats(const moshi_session* session, moshi_stats* stats);
@@ -253,6 +281,12 @@ MOSHI_API moshi_status moshi_push_word(
 
 /* Queues a pause. */
 MOSHI_API moshi_status moshi_push_break(moshi_session* session, float seconds);
+
+/*
+ * From -4 to 4; above 0 is faster, and 0 is the model's own. It is minus
+ * Kyutai's padding bonus, applies at once, and lasts through moshi_reset.
+ */
+MOSHI_API moshi_status moshi_set_pace(moshi_session* session, float pace);
 
 /* Gives the text that follows to the other of two speakers. */
 MOSHI_API moshi_status moshi_next_speaker(moshi_session* session);

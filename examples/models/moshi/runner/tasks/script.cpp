@@ -7,97 +7,30 @@
 
 #include "tasks/script.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "common/text.h"
 #include "core/transcript.h"
+#include "tasks/markup.h"
 
 namespace moshi {
 namespace {
 
 constexpr double kMaxBreakSeconds = 600;
 constexpr int32_t kFirstSpeakerToken = 1; // and the other's follows it
-constexpr size_t kWidestSpace = 3; // in bytes
 
-/// The bytes of white space that `text` starts with. A colon counts.
-size_t space_length(std::string_view text) {
-  constexpr std::string_view kWide[] = {
-      "\xC2\x85",
-      "\xC2\xA0",
-      "\xE1\x9A\x80",
-      "\xE2\x80\xA8",
-      "\xE2\x80\xA9",
-      "\xE2\x80\xAF",
-      "\xE2\x81\x9F",
-      "\xE3\x80\x80"};
-  for (const std::string_view space : kWide) {
-    if (text.substr(0, space.size()) == space) {
-      return space.size();
-    }
-  }
-  if (text.size() > 2 && text.substr(0, 2) == "\xE2\x80" &&
-      static_cast<unsigned char>(text[2] ^ 0x80) <= 0x0A) { // U+2000 to U+200A
-    return 3;
-  }
-  return !text.empty() &&
-      std::string_view(" :\t\n\v\f\r\x1C\x1D\x1E\x1F").find(text[0]) !=
-      text.npos;
+Error refuse_break(std::string_view tag) {
+  std::string shown = valid_utf8(tag);
+  std::replace_if(
+      shown.begin(), shown.end(), [](unsigned char c) { return c < ' '; }, ' ');
+  return fail(
+      Error::InvalidArgument,
+      "cannot tell how long %s is; write it as <break time=\"1.5s\"/> or "
+      "<break time=\"500ms\"/>",
+      shown.c_str());
 }
-
-/// Matches <break time="1.5s"/> at the start of a text.
-class BreakTag {
- public:
-  explicit BreakTag(std::string_view text) : rest_(text) {
-    if (take("<break") && spaces() && take("time=\"") && number() &&
-        take("s\"")) {
-      spaces();
-      take("/");
-      length = take(">") ? text.size() - rest_.size() : 0;
-    }
-  }
-
-  size_t length = 0; // 0 if there is no tag
-  bool cut_short = false; // more text might make one
-  double seconds = 0;
-
- private:
-  bool take(std::string_view word) {
-    const std::string_view start = rest_.substr(0, word.size());
-    cut_short |=
-        start.size() < word.size() && word.substr(0, start.size()) == start;
-    rest_.remove_prefix(start == word ? word.size() : 0);
-    return start == word;
-  }
-
-  bool spaces() {
-    const size_t before = rest_.size();
-    while (const size_t count = space_length(rest_)) {
-      rest_.remove_prefix(count);
-    }
-    cut_short |= rest_.size() < kWidestSpace; // one may be split
-    return rest_.size() < before;
-  }
-
-  int digits() {
-    int count = 0;
-    for (; !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9'; ++count) {
-      seconds = 10 * seconds + (rest_[0] - '0');
-      rest_.remove_prefix(1);
-    }
-    cut_short |= rest_.empty();
-    return count;
-  }
-
-  bool number() {
-    const bool found = digits() > 0;
-    const int decimals = found && take(".") ? digits() : 0;
-    seconds /= std::pow(10.0, decimals);
-    return found;
-  }
-
-  std::string_view rest_;
-};
 
 } // namespace
 
@@ -166,15 +99,18 @@ Error Script::parse(bool whole) {
   size_t start = 0;
   for (size_t at = 0; at < pending_.size() && error == Error::Ok;) {
     const std::string_view rest = std::string_view(pending_).substr(at);
-    const BreakTag tag(rest);
+    const Tag tag = tag_at(rest);
     if (tag.length == 0 && tag.cut_short && !whole) {
       break;
     }
     const size_t gap = tag.length + space_length(rest);
     if (gap > 0) {
       error = add_plain_word(pending_.substr(start, at - start));
-      error = error == Error::Ok && tag.length > 0 ? queue_break(tag.seconds)
-                                                   : error;
+      if (error == Error::Ok && tag.seconds) {
+        error = std::isnan(*tag.seconds)
+            ? refuse_break(rest.substr(0, tag.length))
+            : queue_break(*tag.seconds);
+      }
       start = at + gap;
     }
     at += gap > 0 ? gap : 1;

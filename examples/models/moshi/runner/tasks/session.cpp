@@ -21,6 +21,7 @@ namespace moshi {
 namespace {
 
 constexpr double kMinVoiceSeconds = 0.25, kMaxVoiceSeconds = 60;
+constexpr double kMaxPace = 4;
 
 /// The form in which PersonaPlex was given its roles.
 std::string tagged(std::string given) {
@@ -49,7 +50,8 @@ Session::Session(std::shared_ptr<Model> model, const moshi_options& resolved)
 
 Error Session::open() {
   Stopwatch watch;
-  MOSHI_TRY(engine_.open());
+  MOSHI_TRY(engine_.shared->explained([&] { return engine_.open(); }));
+  warning_ = engine_.shared->warning();
   task_ = make_task(engine_);
   task_->reset();
   stats_.load_ms = engine_.shared->load_ms() + watch.lap();
@@ -64,13 +66,20 @@ Error Session::check_cancelled() const {
 
 Result<moshi_status>
 Session::pull(float* pcm, size_t capacity, moshi_output& output) {
+  if (failure_ != Error::Ok) {
+    return fail(failure_, "%s", failure_message_.c_str());
+  }
   if (output_left_ == 0) {
     const Result<moshi_status> status = task_->status();
     MOSHI_TRY(status.error());
     if (*status != MOSHI_OK) {
       return *status;
     }
-    MOSHI_TRY(run_frame(output));
+    failure_ = engine_.shared->explained([&] { return run_frame(output); });
+    if (failure_ != Error::Ok) {
+      failure_message_ = last_error();
+      return failure_;
+    }
   }
   if (pcm == nullptr) {
     output_left_ = 0;
@@ -126,6 +135,7 @@ void Session::reset(uint64_t seed) {
 void Session::rewind() {
   engine_.reset();
   task_->reset();
+  failure_ = Error::Ok;
   output_left_ = 0;
   stats_.load_ms = std::exchange(stats_, {}).load_ms;
 }
@@ -216,6 +226,25 @@ Error Session::set_prompt(
       "the prompt", role->data(), role->size(), manifest_.text_card));
   task_->set_prompt(std::move(*role));
   reset();
+  return Error::Ok;
+}
+
+Error Session::set_pace(float pace) {
+  if (!(pace >= -kMaxPace && pace <= kMaxPace)) {
+    return fail(
+        Error::InvalidArgument,
+        "the pace must be from -%g to %g, not %g",
+        kMaxPace,
+        kMaxPace,
+        pace);
+  }
+  if (manifest_.task != TaskKind::Synthesis ||
+      manifest_.pad >= manifest_.text_logits) {
+    return fail(
+        Error::NotSupported,
+        "this bundle takes no pace; for that, export a TTS model");
+  }
+  engine_.model->set_pace(pace);
   return Error::Ok;
 }
 

@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 
 #include "core/engine.h"
 #include "moshi.h"
@@ -44,6 +45,8 @@ class Session {
   Error set_voice_audio(const float* pcm, size_t count);
   Error set_prompt(const char* text, const int32_t* tokens, size_t count);
 
+  Error set_pace(float pace);
+
   Error encode(const float* pcm, int32_t* codes);
   Error decode(const int32_t* codes, float* pcm);
   Error score(
@@ -52,6 +55,9 @@ class Session {
       float* logits,
       float* hidden);
 
+  const char* warning() const {
+    return warning_.c_str();
+  }
   moshi_info info() const;
   moshi_stats stats() const;
 
@@ -67,6 +73,9 @@ class Session {
   const float* output_ = nullptr;
   size_t output_left_ = 0;
   moshi_stats stats_{};
+  std::string warning_;
+  Error failure_ = Error::Ok; // a frame that fails ends the stream
+  std::string failure_message_;
   std::atomic<bool> cancelled_{false};
 };
 

@@ -1,0 +1,64 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Which files a `run` reads and writes, checked before the model loads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..common.audio_out import KINDS, kind_of
+from ..common.bundle import read_manifest
+from ..common.errors import MoshiError
+from ..common.outputs import Named
+
+RECORDS = ("txt", "json", "srt", "vtt")
+
+
+@dataclass(frozen=True)
+class Job:
+    input_path: str | Path | None
+    outputs: dict[str, str | Path]  # by format: one of RECORDS, or of audio's KINDS
+
+
+def single_job(
+    input_path: str | Path | None,
+    speech: str | Path | None,
+    **records: str | Path | None,
+) -> Job:
+    to_stdout = [f"--{kind}" for kind, path in records.items() if path == "-"]
+    if len(to_stdout) > 1:
+        raise MoshiError(f"{' and '.join(to_stdout)} cannot all be stdout")
+    outputs = {kind_of(speech): speech} if speech else {}
+    return Job(input_path, outputs | {k: path for k, path in records.items() if path})
+
+
+def folder_jobs(
+    inputs: Sequence[str | Path], folder: Path, formats: str | None, task: str
+) -> list[Job]:
+    """Each result is named after its input, with a number if that name is taken."""
+    usual = {"transcription": "txt,srt", "codec": "wav"}.get(task, "txt,srt,wav")
+    kinds = [kind.strip(" .").lower() for kind in (formats or usual).split(",")]
+    if unknown := [kind for kind in kinds if kind not in (*RECORDS, *KINDS)]:
+        raise MoshiError(
+            f"--formats takes {', '.join([*RECORDS, *KINDS])}, not {unknown[0]}"
+        )
+    jobs, taken = [], set()
+    for path in inputs:
+        own = stem = "stdin" if path == "-" else Path(path).stem
+        count = 1
+        while stem.casefold() in taken:  # many disks do not tell the cases apart
+            stem = f"{own}-{(count := count + 1)}"
+        taken.add(stem.casefold())
+        jobs.append(Job(path, {kind: folder / f"{stem}.{kind}" for kind in kinds}))
+    return jobs
+
+
+def voice_files(bundle: str | Path, names: Sequence[str | Path]) -> Named:
+    """A voice may be given by the recording that its embedding is named after."""
+    suffix = read_manifest(bundle).get("voice", {}).get("suffix", "")
+    for name in names:
+        for ending in {"", suffix}:
+            yield "--voice", Path(f"{name}{ending}").expanduser()

@@ -1,0 +1,151 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Outputs that appear whole and together, or not at all, and never on an input."""
+
+import io
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .errors import MoshiError
+from .files import explained
+
+Named = Iterable[tuple[str, str | Path | None]]
+
+
+class _Output(io.FileIO):
+    """Names itself on failure, since several outputs may be open at once."""
+
+    def __init__(self, path: Path, mode: str, shown: str | Path) -> None:
+        super().__init__(path, mode)
+        self._shown = shown
+
+    def write(self, data: Any) -> int:
+        with explained(f"write {self._shown}"):
+            return super().write(data)
+
+
+class Outputs:
+    """Its files replace their paths when the block ends without an error."""
+
+    def __init__(self) -> None:
+        self._files: list[tuple[str | Path, BinaryIO]] = []
+        self._staged: dict[BinaryIO, tuple[str | Path, Path, Path]] = {}
+        self._finishers: list[Callable[[], None]] = []
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "Outputs":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        with self._cleanup:
+            if error is None:
+                self._flush()
+                self._put_in_place()
+
+    def open(self, path: str | Path) -> BinaryIO:
+        """A path, or "-" for stdout."""
+        if path == "-":
+            with explained("write stdout"):
+                sys.stdout.flush()
+            self._files.append(("stdout", sys.stdout.buffer))
+            return sys.stdout.buffer
+        with explained(f"write {path}"):
+            # A pipe, a device or a descriptor cannot be replaced; a link is written through.
+            descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+            in_place = descriptor or (Path(path).exists() and not Path(path).is_file())
+            target = Path(path if in_place else os.path.realpath(path))
+            partial = target if in_place else Path(f"{target}.partial-{os.getpid()}")
+            if not in_place:
+                _refuse_read_only(path)
+                self._cleanup.callback(_remove, partial)
+            file = io.BufferedWriter(
+                _Output(partial, "ab" if descriptor else "wb", path)
+            )
+        # Without a flush, whose failure would hide the first.
+        self._cleanup.callback(file.raw.close)
+        self._files.append((path, file))
+        if not in_place:
+            self._staged[file] = (path, partial, target)
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, partial)
+        return file
+
+    def on_exit(self, finish: Callable[[], None], close: Callable[[], None]) -> None:
+        """`finish` runs before the files are put in place, and `close` in any case."""
+        self._finishers.append(finish)
+        self._cleanup.callback(close)
+
+    def _flush(self) -> None:
+        for finish in self._finishers:
+            finish()
+        for path, file in self._files:
+            with explained(f"write {path}"):
+                file.flush()
+                if file in self._staged:
+                    os.fsync(file.fileno())
+
+    def _put_in_place(self) -> None:
+        """An old file waits under another name until the last new one is in place."""
+        staged = list(self._staged.values())
+        try:
+            for path, partial, target in staged:
+                with explained(f"write {path}"):
+                    if partial != staged[-1][1] and target.exists():
+                        target.replace(f"{partial}.old")
+                    partial.replace(target)
+        finally:
+            # By what is on the disk, since Ctrl-C may come between any two lines.
+            failed = bool(staged) and staged[-1][1].exists()
+            for _, partial, target in staged:
+                old = Path(f"{partial}.old")
+                if not failed:
+                    _remove(old)
+                elif old.exists():
+                    old.replace(target)
+                elif not partial.exists():
+                    _remove(target)
+
+
+@contextmanager
+def whole_file(path: str | Path) -> Iterator[BinaryIO]:
+    with Outputs() as outputs:
+        yield outputs.open(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _refuse_read_only(path: str | Path) -> None:
+    with suppress(FileNotFoundError):
+        if not os.stat(path).st_mode & 0o222 or not os.access(path, os.W_OK):
+            raise MoshiError(f"{path} is read-only; name another file")
+
+
+def check_distinct(inputs: Named, outputs: Named) -> None:
+    """So that no output replaces an input or another output, under any of its names."""
+    taken = {_identity(path, 0): role for role, path in inputs if path}
+    for role, path in outputs:
+        if path and (file := _identity(path, 1)):
+            if file in taken:
+                raise MoshiError(f"{taken[file]} and {role} must be different files")
+            taken[file] = role
+
+
+def _identity(path: str | Path, descriptor: int) -> object:
+    """None for what cannot be replaced, such as a pipe."""
+    try:
+        status = os.stat(descriptor if path == "-" else path)
+    except OSError:
+        return None if path == "-" else os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

@@ -1,0 +1,240 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#include "bundle/checksums.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <memory>
+
+#include "bundle/manifest.h"
+#include "bundle/xxh64.h"
+#include "common/text.h"
+
+namespace moshi {
+namespace {
+
+namespace fs = std::filesystem;
+
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+constexpr size_t kBlockBytes = 1 << 17; // stays in a core's cache
+// A file's times may be this coarse, so a change so soon could leave them as
+// they are.
+constexpr int kSettleSeconds = 2;
+
+template <typename Number>
+void put(std::string& out, Number value) {
+  out.append(reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+void put_text(std::string& out, const std::string& text) {
+  put(out += 's', uint64_t{text.size()});
+  out += text;
+}
+
+/// What the values are, whatever their layout. common/checksums.py is the same.
+void put_json(std::string& out, const Json& json, bool top) {
+  if (json.type == Json::Type::Number) {
+    // Not the double, whose last bit depends on the parser.
+    put(out += 'd',
+        static_cast<float>(std::clamp(json.number, -1e38, 1e38) + 0));
+    put(out,
+        static_cast<int64_t>(
+            std::floor(std::clamp(json.number, -1e15, 1e15) + 0.5)));
+  } else if (json.type == Json::Type::String) {
+    put_text(out, json.string);
+  } else if (json.type == Json::Type::Array) {
+    out += '[';
+    for (const Json& item : json.items) {
+      put_json(out, item, false);
+    }
+    out += ']';
+  } else if (json.type == Json::Type::Object) {
+    std::map<std::string, const Json*> sorted;
+    for (size_t i = 0; i < json.keys.size(); ++i) {
+      if (!top || json.keys[i] != "checksum") {
+        sorted[json.keys[i]] = &json.items[i];
+      }
+    }
+    out += '{';
+    for (const auto& [key, value] : sorted) {
+      put_text(out, key);
+      put_json(out, *value, false);
+    }
+    out += '}';
+  } else {
+    out += json.type == Json::Type::Null ? 'n' : json.number != 0 ? 't' : 'f';
+  }
+}
+
+bool is_sealed(const Json& manifest) {
+  const std::vector<std::string>& keys = manifest.keys;
+  if (std::count(keys.begin(), keys.end(), "checksum") == 0) {
+    return manifest["checksums"].type == Json::Type::Null;
+  }
+  std::string values;
+  put_json(values, manifest, true);
+  return manifest["checksum"].type == Json::Type::Null ||
+      manifest["checksum"].string == Xxh64().finish(values);
+}
+
+/// Changes with any of the files. Empty if one is missing, or has just changed.
+std::string state_of(
+    const std::string& folder,
+    const std::vector<ListedFile>& files) {
+  std::string state;
+  for (const ListedFile& file : files) {
+    struct stat status;
+    if (stat((folder + "/" + file.name).c_str(), &status) != 0 ||
+        std::abs(std::time(nullptr) - status.st_ctime) <= kSettleSeconds) {
+      return "";
+    }
+    state += file.xxh64;
+    put(state, status.st_size);
+    put(state, status.st_ino);
+    put(state, status.st_mtime);
+    put(state, status.st_ctime); // which no program can set back
+  }
+  return Xxh64().finish(state);
+}
+
+/// Where a pass is remembered: the user's cache, which leaves a bundle as it
+/// is, and else the bundle, since an Android app has no such folder.
+std::vector<fs::path> places_for(const std::string& folder) {
+#if defined(__APPLE__)
+  constexpr const char* kInHome = "Library/Caches/executorch-moshi/checked";
+#else
+  constexpr const char* kInHome = ".cache/executorch-moshi/checked";
+#endif
+  std::error_code ignored;
+  const std::string name =
+      Xxh64().finish(fs::canonical(folder, ignored).string());
+  const fs::path inside = fs::path(folder) / ".checked";
+  for (const auto& [variable, rest] :
+       {std::pair{"EXECUTORCH_MOSHI_CACHE", "checked"},
+        std::pair{"XDG_CACHE_HOME", "executorch-moshi/checked"},
+        std::pair{"HOME", kInHome}}) {
+    if (const char* const root = std::getenv(variable); root && *root) {
+      return {fs::path(root) / rest / name, inside};
+    }
+  }
+  return {inside};
+}
+
+} // namespace
+
+Result<std::vector<ListedFile>> read_listing(
+    const Json& manifest,
+    const std::string& path) {
+  const Json& listing = manifest["checksums"];
+  std::vector<ListedFile> files;
+  bool sound = is_sealed(manifest);
+  for (size_t i = 0; sound && i < listing.keys.size(); ++i) {
+    const Json& entry = listing.items[i];
+    const double bytes = entry["bytes"].number;
+    sound = is_file_name(listing.keys[i]) && bytes >= 0 && bytes <= 1e12;
+    files.push_back(
+        {listing.keys[i],
+         sound ? static_cast<int64_t>(bytes) : 0,
+         entry["xxh64"].string});
+  }
+  if (!sound) {
+    return fail(
+        Error::InvalidProgram,
+        "%s is damaged: it does not match its checksum; copy the bundle again "
+        "or, if you edited it, set \"checksum\" to null",
+        path.c_str());
+  }
+  return files;
+}
+
+Error check_size(const std::string& path, int64_t bytes) {
+  struct stat status;
+  if (stat(path.c_str(), &status) != 0) {
+    return fail_to_read(path.c_str(), "copy the whole bundle");
+  }
+  if (status.st_size != bytes) {
+    return fail(
+        Error::InvalidProgram,
+        "%s has %lld bytes, and the manifest says %lld; copy the bundle again",
+        path.c_str(),
+        static_cast<long long>(status.st_size),
+        static_cast<long long>(bytes));
+  }
+  return File(std::fopen(path.c_str(), "rb"), std::fclose)
+      ? Error::Ok
+      : fail_to_read(path.c_str(), "copy the whole bundle");
+}
+
+Error check_file(const std::string& path, const ListedFile& listed) {
+  MOSHI_TRY(check_size(path, listed.bytes));
+  // Read and not mapped, so that a bad sector is an error and not a signal.
+  const File file(std::fopen(path.c_str(), "rb"), std::fclose);
+  std::string block(kBlockBytes, '\0');
+  Xxh64 hash;
+  size_t count = 0;
+  while (file &&
+         (count = std::fread(block.data(), 1, kBlockBytes, file.get())) ==
+             kBlockBytes) {
+    hash.add(block);
+  }
+  if (!file || std::ferror(file.get())) {
+    return fail_to_read(path.c_str(), "copy the bundle again");
+  }
+  if (hash.finish({block.data(), count}) != listed.xxh64) {
+    return fail(
+        Error::InvalidProgram,
+        "%s is damaged: it does not match its checksum; copy the bundle again",
+        path.c_str());
+  }
+  return Error::Ok;
+}
+
+Error check_once(
+    const std::string& folder,
+    const std::vector<ListedFile>& files) {
+  if (files.empty()) {
+    return Error::Ok;
+  }
+  const std::string state = state_of(folder, files);
+  const std::vector<fs::path> places = places_for(folder);
+  for (const fs::path& place : places) {
+    if (std::string passed; std::ifstream(place) >> passed && passed == state) {
+      return Error::Ok;
+    }
+  }
+  for (const ListedFile& file : files) {
+    MOSHI_TRY(check_file(folder + "/" + file.name, file));
+  }
+  for (size_t i = 0; !state.empty() && i < places.size(); ++i) {
+    std::error_code ignored;
+    fs::create_directories(places[i].parent_path(), ignored);
+    fs::remove(places[i], ignored); // never written through a link
+    if (std::ofstream(places[i]) << state << std::endl) {
+      break;
+    }
+  }
+  return Error::Ok;
+}
+
+void forget_check(const std::string& folder) {
+  for (const fs::path& place : places_for(folder)) {
+    std::error_code ignored;
+    fs::remove(place, ignored);
+  }
+}
+
+} // namespace moshi

@@ -1,0 +1,47 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+#pragma once
+
+#include <csignal>
+
+#include "cli/failure.h"
+
+namespace moshi::cli {
+
+/// Set by Ctrl-C, SIGTERM or SIGHUP. Loops check it, so that unfinished outputs
+/// are removed.
+inline volatile std::sig_atomic_t interrupted = 0;
+
+/// While the input is live, the first Ctrl-C sets `input_ended` instead.
+inline volatile std::sig_atomic_t live_input = 0;
+inline volatile std::sig_atomic_t input_ended = 0;
+
+inline void stop_if_interrupted() {
+  if (interrupted) {
+    throw Failure("interrupted");
+  }
+}
+
+inline void catch_signals() {
+  // Without SA_RESTART, so that a read that waits on a pipe stops too.
+  struct sigaction action = {};
+  action.sa_handler = [](int number) {
+    (number == SIGINT && live_input && !input_ended ? input_ended
+                                                    : interrupted) = 1;
+  };
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  if (signal(SIGHUP, SIG_IGN) != SIG_IGN) { // as it is under nohup
+    sigaction(SIGHUP, &action, nullptr);
+  }
+  // So that a write fails instead.
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+}
+
+} // namespace moshi::cli
