@@ -124,5 +124,10 @@ OTHER = {
     "lossless.m4a": _form(by_ffmpeg, "ipod", "alac", 44100, "stereo"),
     "surround.mp4": _form(by_ffmpeg, "mp4", "aac", RATE, "7.1", aac_coder="fast"),
     "clip.aac": _form(by_ffmpeg, "adts", "aac", 32000, b="64k"),
+    "broadcast.ts": _form(by_ffmpeg, "mpegts", "mp2", 48000, b="128k"),
+    "clip.avi": _form(by_ffmpeg, "avi", "libmp3lame", 44100, b="96k"),
+    "clip.flv": _form(by_ffmpeg, "flv", "aac", 44100, b="96k"),
+    "clip.wv": _form(by_ffmpeg, "wv", "wavpack", 44100),
+    "clip.ac3": _form(by_ffmpeg, "ac3", "ac3", 48000, b="128k"),
     "clip.wma": _form(by_ffmpeg, "asf", "wmav2", 44100, b="96k"),
 }

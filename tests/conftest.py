@@ -25,6 +25,7 @@ from filelock import FileLock
 
 from examples.models.moshi import export, runner_path
 from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.common.checksums import file_entry, manifest_checksum
 from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.runtime import native
 
@@ -282,8 +283,16 @@ def edit_manifest(bundle, copy, edit):
     shutil.copytree(bundle, copy)
     manifest = json.loads((copy / "manifest.json").read_text())
     edit(manifest)
-    (copy / "manifest.json").write_text(json.dumps(manifest))
-    return copy
+    return reseal(copy, manifest)
+
+
+def reseal(bundle, manifest=None):
+    """As if export had written the bundle as it is now."""
+    path = bundle / "manifest.json"
+    manifest = manifest or json.loads(path.read_text())
+    manifest["checksums"] = {n: file_entry(bundle / n) for n in manifest["checksums"]}
+    path.write_text(json.dumps(manifest | {"checksum": manifest_checksum(manifest)}))
+    return bundle
 
 
 def assert_clean_failure(result, *words):

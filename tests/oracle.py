@@ -91,7 +91,7 @@ def run(folder, pcm, tail_frames=250, cfg_coef=1.0, adapter=None, **changes):
 
 
 @torch.no_grad()
-def speak(folder, turns, voices, cfg_coef=2.0, codebooks=None):
+def speak(folder, turns, voices, cfg_coef=2.0, codebooks=None, padding_bonus=0.0):
     """`TTSModel.generate`, greedy and in float, less the frames that repeat a recording."""
     info = checkpoint_info(folder)
     distilled = "cfg" in info.lm_config["conditioners"]
@@ -101,6 +101,7 @@ def speak(folder, turns, voices, cfg_coef=2.0, codebooks=None):
         temp=0,
         n_q=codebooks or info.lm_config["n_q"],
         cfg_coef=1.0 if distilled else cfg_coef,
+        padding_bonus=padding_bonus,
     )
     prefixes, skipped = None, 0
     if voices and not tts.multi_speaker:

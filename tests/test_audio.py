@@ -177,10 +177,14 @@ def test_a_file_cut_short_gives_what_it_has(saved, clip, name):
     assert oracle.snr(whole[: len(part) - 2000], part[:-2000]) > 80
 
 
-def test_damage_in_the_middle_is_skipped_and_reported(saved, clip, caplog):
+def test_damage_in_the_middle_is_silence_and_is_reported(saved, clip, caplog):
     data = bytearray(FORMS["voice memo.m4a"](clip))
     data[len(data) // 2 : len(data) // 2 + 500] = 500 * b"\xff"
-    assert 0.9 < len(load_audio(saved(data))) / len(clip) < 1
+    whole, mended = (
+        load_audio(saved(d)) for d in (FORMS["voice memo.m4a"](clip), data)
+    )
+    assert len(mended) == len(whole) and not np.array_equal(mended, whole)
+    assert oracle.snr(whole[-30000:], mended[-30000:]) > 15  # so still in its place
     assert "in.wav is damaged at" in caplog.text
 
 
@@ -188,14 +192,14 @@ def test_what_is_not_audio_is_named(saved, clip):
     saved(forms.by_hand(clip), "other.wav")
     for data, message in (
         (b"", "is empty"),
-        (b"<html>Not found</html>", "is not WAV, FLAC"),
-        (np.random.default_rng(0).bytes(100_000), "is not WAV, FLAC"),
+        (b"<html>Not found</html>", "is not audio"),
+        (np.random.default_rng(0).bytes(100_000), "is not audio"),
         (forms.by_hand(clip)[:30], "cut short"),
         (FORMS["voice memo.m4a"](clip)[:9000], "cut short"),
         (forms.by_hand(clip, tag=0x7777), "no sound track"),
         (forms.by_hand(clip, step=4, bits=24), "24-bit samples in 32"),
         (forms.by_hand(clip, rate=1, speed=2), "is at 1 Hz"),
-        (b"ffconcat version 1.0\nfile other.wav\n", "is not WAV, FLAC"),
+        (b"ffconcat version 1.0\nfile other.wav\n", "is not audio"),
     ):
         with pytest.raises(MoshiError, match=f"in.wav .*{message}"):
             load_audio(saved(data))

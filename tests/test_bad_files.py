@@ -119,7 +119,7 @@ def test_a_models_signature_cannot_steer_the_search_for_a_voice(folder, bundle):
     edit_json(folder / "config.json", "model_id", {"sig": "/../../x", "epoch": 1})
     with pytest.raises(MoshiError, match="model_id"):
         open_checkpoint(folder)
-    edit_json(bundle / "manifest.json", "voice", {"suffix": "/../../x"})
+    edit_json(bundle / "manifest.json", "voice", {"suffix": "/../../x", "dim": 1})
     with pytest.raises(MoshiError, match='"suffix"'):
         bundle_info(bundle)
 
@@ -215,7 +215,8 @@ def test_the_runner_limits_a_manifest(tmp_path, text, message):
 
 def test_a_manifest_saved_on_windows(bundle, hibiki_bundle, pcm):
     path = bundle / "manifest.json"
-    text = json.dumps(json.loads(path.read_text()) | {"model": "é"}, indent="\t")
+    edits = {"model": "é", "checksum": None}
+    text = json.dumps(json.loads(path.read_text()) | edits, indent="\t")
     text = text.replace("\\u00e9", "Été 🙂").replace("\n", "\r\n")
     path.write_bytes(text.encode("utf-8-sig"))
     with Session(bundle) as edited, Session(hibiki_bundle) as original:

@@ -17,7 +17,7 @@ import soxr
 from examples.models.moshi import Session, load_audio
 
 from . import oracle
-from .conftest import assert_clean_failure, call, cli, runner
+from .conftest import assert_clean_failure, call, cli, reseal, runner
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_text_audio_and_json_are_the_sessions(
 def edit_manifest(**changes):
     def edit(bundle):
         manifest = json.loads((bundle / "manifest.json").read_text())
-        (bundle / "manifest.json").write_text(json.dumps(manifest | changes))
+        reseal(bundle, manifest | changes)
 
     return edit
 

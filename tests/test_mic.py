@@ -35,7 +35,7 @@ def bundle(demo):
 
 @pytest.fixture
 def mic(bundle, clip, tmp_path):
-    def run(*flags, hears=clip, **plan):
+    def run(*flags, hears=clip, verb=("run", bundle, "--mic"), **plan):
         np.save(tmp_path / "hears.npy", hears)
         plan |= {name: str(tmp_path / f"{name}.npy") for name in ("hears", "plays")}
         env = os.environ | {
@@ -43,7 +43,7 @@ def mic(bundle, clip, tmp_path):
             "FAKE_DEVICE": json.dumps(plan),
         }
         output = ("--output", tmp_path / "out.wav")
-        return cli("run", bundle, "--mic", *output, *flags, env=env, timeout=300)
+        return cli(*verb, *output, *flags, env=env, timeout=300)
 
     return run
 
@@ -78,7 +78,7 @@ def test_drops_and_a_dead_microphone_are_reported(mic):
     assert "The microphone is silent" in result.stderr
 
 
-@pytest.mark.parametrize("signals", [["SIGINT", "SIGINT"], ["SIGTERM"]])
+@pytest.mark.parametrize("signals", [["SIGINT", "SIGINT"], ["SIGTERM"], ["SIGHUP"]])
 def test_stopping_at_once_keeps_the_files(mic, clip, tmp_path, signals):
     """With a stalled loudspeaker, finishing would never end."""
     result = mic(hears=clip[: 1920 * 3], then=signals, stalled=True)
@@ -106,6 +106,25 @@ def test_an_unplugged_microphone_is_an_error_that_loses_nothing(mic, tmp_path):
 def test_a_missing_device_is_a_clear_error(mic, tmp_path, flags, plan, words):
     assert_clean_failure(mic(*flags, **plan), *words)
     assert not list(tmp_path.glob("out.wav*"))
+
+
+def test_a_codec_bundle_echoes(mic, codec_bundle, clip, tmp_path):
+    hears = clip[: 1920 * 20]
+    result = mic(hears=hears, verb=("run", codec_bundle, "--mic"))
+    assert result.returncode == 0, result.stderr
+    with Session(codec_bundle) as session:
+        echo = session.run(hears).audio
+    played = np.load(tmp_path / "plays.npy")
+    assert echo.any() and np.array_equal(played[played != 0], echo[echo != 0])
+
+
+def test_decode_plays_what_it_writes(mic, stored, tmp_path):
+    verb = ("decode", stored / "demo", "--input", stored / "clip.mimi", "--play")
+    result = mic(verb=verb, only_rate=48000)
+    assert result.returncode == 0, result.stderr
+    written = soxr.resample(soundfile.read(tmp_path / "out.wav")[0], 24000, 48000)
+    np.testing.assert_allclose(np.load(tmp_path / "plays.npy"), written, atol=1e-3)
+    assert_clean_failure(mic(verb=verb, missing="output"), "--play", "no loudspeaker")
 
 
 def test_the_python_example_of_the_docs(bundle, tmp_path, monkeypatch, capsys):

@@ -33,7 +33,7 @@ from .conftest import ROOT, assert_clean_failure
         (limits.MAX_HEAD_DIM, "runner/kernels/ring_attention.h", "kMaxHeadDim"),
         (limits.MAX_TOKENS_PER_STEP, "runner/kernels/ring_attention.h", "kMaxTokens"),
         (limits.LOUDEST, "runner/common/loudness.h", "kLoudest"),
-        (info._RUNTIME_BYTES, "apps/shared/bundle.cpp", "kRuntimeBytes"),
+        (info._RUNTIME_BYTES, "runner/bundle/manifest.cpp", "kRuntimeBytes"),
     ],
 )
 def test_a_limit_is_the_same_in_both(value, file, name):
@@ -48,7 +48,8 @@ def named(name):
     def edit(folder, text):
         if "/" not in name:
             (folder / "vocabulary.json").rename(folder / name)
-        return json.dumps(json.loads(text) | {"vocabulary": name}).encode()
+        edits = {"vocabulary": name, "checksum": None, "checksums": None}
+        return json.dumps(json.loads(text) | edits).encode()
 
     return edit
 
@@ -67,7 +68,8 @@ MANIFESTS = {
     "UTF-16": (lambda _, text: text.encode("utf-16"), "is UTF-16"),
     "a key twice": (replaced("{", '{"format_version": 2,'), "a key twice"),
     "NaN": (replaced("{", '{"note": NaN,'), "not valid JSON"),
-    "an unknown key": (replaced("{", '{"note": [1e3, null],'), None),
+    "an unknown key": (replaced('"checksum":', '"checksum": null, "note":'), None),
+    "an edit": (replaced("{", '{"note": [1e3, null],'), "damaged.*if you edited"),
     "version 0": (replaced('version": 2', 'version": 0'), "export the bundle again"),
     "a later version": (replaced('version": 2', 'version": 99'), "version 99.*upgrade"),
 }

@@ -17,6 +17,7 @@ from safetensors.torch import save_file
 
 from examples.models.moshi import MoshiError, Output, Session
 from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.verify import verify
 
 from . import oracle, seeded, speech
@@ -146,6 +147,47 @@ def test_a_break_is_a_tag_or_a_call(family):
         called = Output.join(session.stream(["egg"]))
     assert called.frames == tagged.frames
     assert tagged.words[1].start - tagged.words[0].start > 2
+
+
+def test_tags_as_people_write_them(family):
+    with Session(family.tts.bundle) as session:
+
+        def frames(*pieces):
+            session.reset()
+            return Output.join(session.stream(pieces)).frames
+
+        half = frames('bad <break time="0.5s"/> egg')
+        for tag in (
+            '<break time="500ms"/>',
+            "<break time='.5s' />",
+            "<BREAK TIME = “0.5 s”>",
+            '<break strength="x-strong" time="500ms"></break>',
+            '<break strength="medium"/>',
+            "<break/>",
+        ):
+            assert frames(f"bad{tag}egg") == half, tag
+        page = '<?xml version="1.0"?>\n<speak xml:lang="en">bad <break/> egg</speak>'
+        assert frames(page) == frames(*page) == half != frames("bad egg")
+        assert frames('bad <break time="2000ms"/> egg') != half
+        assert session.run("<speak up> <breakfast>").text == "<speak up> <breakfast>"
+        with pytest.raises(MoshiError, match='how long <break time="2"/> is'):
+            session.run('bad <break time="2"/> egg')
+
+
+def test_the_pace_is_minus_kyutais_padding_bonus(family, voices):
+    model, turns = family.tts_voices, [TEXT]
+    ours = {pace: say(model, turns, voices[:1], pace=pace).frames for pace in (-3, 3)}
+    theirs = oracle.speak(model.checkpoint, turns, voices[:1], padding_bonus=3)
+    assert ours[-3] == theirs.frames and len(ours[3]) < len(ours[-3])
+    flags = ("--voice", voices[0], "--token_ids", "260,7 261 9,270 12 14 15")
+    slow, fast = (run_greedily(model.bundle, *flags, "--pace", p)[0] for p in (-4, 4))
+    assert len(fast["frames"]) < len(slow["frames"])
+    with pytest.raises(MoshiError, match="from -4 to 4"):
+        Session(model.bundle, pace=5)
+    assert_clean_failure(
+        cli("run", family.stt.bundle, "--input", EMBEDDED / "clip.wav", "--pace", 1),
+        "no pace",
+    )
 
 
 @pytest.mark.parametrize("text", ["", " \r\n", "\ufeff", "()"])

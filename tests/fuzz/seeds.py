@@ -12,15 +12,21 @@ import numpy as np
 import soundfile
 from safetensors.numpy import save
 
+from examples.models.moshi.common.checksums import manifest_checksum
+
 
 def manifests():
     program = {"name": "e", "file": "e.pte", "bytes": 9, "bytes_per_frame": 9}
+    program |= {"cache_bytes": 0, "voice_bytes": 0}
     codec = {
         **{"format_version": 1, "task": "codec", "sample_rate": 24000},
         **{"frame_size": 1920, "card": 8, "context": 4},
         **{"input_codebooks": 1, "output_codebooks": 1},
         "programs": [program | {"inputs": ["a"], "outputs": ["b"]}],
         "stages": {"encode": ["e"]},
+        "files": ["e.pte"],
+        "checksums": {"e.pte": {"bytes": 9, "xxh64": "0"}},
+        "checksum": None,
     }
     model = codec | {
         **{"text_card": 4, "text_logits": 4, "end_of_text": 2, "pad": 3},
@@ -43,7 +49,8 @@ def manifests():
         },
     }
     vocabulary = json.dumps(["", " é\n", "🙂", 255])
-    yield json.dumps(codec).encode("utf-8-sig")
+    sealed = codec | {"checksum": manifest_checksum(codec)}
+    yield json.dumps(sealed).encode("utf-8-sig")
     for task, fields in tasks.items():
         text = json.dumps(model | fields | {"task": task}, separators=(",", ":"))
         yield f"{text}\f{vocabulary}".encode()
@@ -72,6 +79,7 @@ def voices():
 
 def texts():
     yield 'Il a dit: (oui) <break time="1.5s"/> l’été\u00a0🙂\r\n'.encode("utf-8-sig")
+    yield b"<?xml v='1'?><speak>a<BREAK strength='weak' time=.5ms/>b<break/></speak>"
     yield 'a<break\u2003time="2s" >b\u3000c'.encode()
 
 

@@ -18,10 +18,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .cli import main
+from .common.typed import typed
 from .pipeline.job import make_job
 from .pipeline.steps import run_job
 
 
+@typed
 def export(
     model: str | Path,
     output_dir: str | Path,

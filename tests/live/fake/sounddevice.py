@@ -33,7 +33,7 @@ def query_devices(kind):
 
 
 class _Stream:
-    def __init__(self, *, samplerate, blocksize, channels, dtype, callback):
+    def __init__(self, *, samplerate, channels, dtype, blocksize=0, callback=None):
         if PLAN.get("busy"):
             raise PortAudioError("Device unavailable")
         if samplerate != PLAN.get("only_rate", samplerate):
@@ -75,6 +75,16 @@ class InputStream(_Stream):
 
 
 class OutputStream(_Stream):
+    def __enter__(self):
+        self.written = []
+        return self
+
+    def write(self, pcm):
+        self.written.append(pcm)
+
+    def __exit__(self, *_):
+        np.save(PLAN["plays"], np.concatenate(self.written))
+
     def run(self):
         blocks = [np.zeros((0, 1), np.float32)]
         while self.active:

@@ -22,7 +22,7 @@ from .errors import MoshiError, Worded, keyword
 from .files import input_name, open_input
 from .limits import LOUDEST
 from .results import Samples
-from .timeline import Timeline
+from .timeline import Sound, Timeline, steadied
 from .typed import typed
 
 _RATES = range(1_000, 1_000_001)
@@ -95,17 +95,14 @@ class Audio:
     def _parts(self) -> Iterator[tuple[int, Samples]]:
         """Mono blocks, each with its rate."""
         timeline = self._timeline
-        for frame, stamp, after_damage in self._frames():
-            if (rate := frame.sample_rate) not in _RATES:
-                raise MoshiError(
-                    f"{self._name} is at {rate} Hz, and the limits are "
-                    f"{_RATES[0]} and {_RATES[-1]}"
-                )
-            missing = round(rate * timeline.silence_before(stamp, after_damage))
-            timeline.heard += (missing + frame.samples) / rate
+        for sound in self._sounds():
+            rate = sound.rate
+            gap = timeline.silence_before(sound.stamp, sound.after_damage)
+            missing = round(rate * gap)
+            timeline.heard += missing / rate + sound.seconds
             for start in range(0, missing, rate):
                 yield rate, np.zeros(min(rate, missing - start), np.float32)
-            yield rate, self._mix(_channels(frame))
+            yield rate, self._mix(sound.channels)
         self._check_phase()
         if self._damaged_at is not None and not timeline.heard:
             raise MoshiError(f"{self._name} is damaged: none of it can be decoded")
@@ -116,7 +113,7 @@ class Audio:
                 self._damaged_at,
             )
 
-    def _frames(self) -> Iterator[tuple[Any, float | None, bool]]:
+    def _sounds(self) -> Iterator[Sound]:
         try:
             for container in self._links:
                 origin = container.start_time and container.start_time / av.time_base
@@ -124,7 +121,8 @@ class Audio:
                     0 if container.format.name.startswith(_FROM_ZERO) else origin,
                     bool(container.format.flags & av.format.Flags.ts_discont.value),
                 )
-                yield from self._decode(container, self._choose(container))
+                sounds = self._decode(container, self._choose(container))
+                yield from steadied(sounds, self._tell_of_unit)
                 self._links.check()
         except (av.FFmpegError, OSError) as error:
             self._links.check()
@@ -134,9 +132,7 @@ class Audio:
                     f"{error.strerror}"
                 ) from error
 
-    def _decode(
-        self, container: Any, stream: Any
-    ) -> Iterator[tuple[Any, float | None, bool]]:
+    def _decode(self, container: Any, stream: Any) -> Iterator[Sound]:
         """Goes on past a damaged packet, as players do."""
         decoder, damaged, tag_left = self._decoder(stream), False, 0
         for packet in container.demux(stream):
@@ -152,8 +148,20 @@ class Audio:
             for index, frame in enumerate(frames):
                 timed = index == 0 and frame.pts is not None
                 stamp = float(frame.pts * stream.time_base) if timed else None
-                yield frame, stamp, damaged
+                if (rate := frame.sample_rate) not in _RATES:
+                    raise MoshiError(
+                        f"{self._name} is at {rate} Hz, and the limits are "
+                        f"{_RATES[0]} and {_RATES[-1]}"
+                    )
+                yield Sound(_channels(frame), rate, stamp, damaged)
                 damaged = False
+
+    def _tell_of_unit(self, speed: float) -> None:
+        _log.warning(
+            "The timestamps of %s run %.3g times too fast; they were scaled to its sound.",
+            self._name,
+            speed,
+        )
 
     def _mix(self, channels: Samples) -> Samples:
         mono = channels.mean(0)

@@ -114,7 +114,7 @@ class Links:
 def _formats() -> str:
     found = map(av.ContainerFormat, av.formats_available)
     inputs = (each.input for each in found if each.is_input)
-    return ",".join(f.name for f in inputs if not f.no_file and f.name not in _LISTS)
+    return ",".join({f.name for f in inputs if not f.no_file} - _LISTS)
 
 
 class _Reader:

@@ -1,0 +1,208 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Files with a clock, several tracks or several links; pipes; and the output formats."""
+
+import io
+import json
+import subprocess
+import sys
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+import soundfile
+
+from examples.models.moshi import MoshiError, load_audio
+from examples.models.moshi.cli.run import run_file
+from examples.models.moshi.common import timeline
+from examples.models.moshi.common.audio_out import KINDS
+
+from . import audio_forms as forms
+from . import oracle
+from .conftest import ROOT, assert_clean_failure, cli
+from .speech import RATE
+from .test_audio import WORDS, clip, heard, piped, saved  # noqa: F401
+
+TIMES = np.array([1.04, 1.84, 2.48, 3.28, 4.16, 4.96])
+
+
+def film(*tracks, container="matroska", codec="pcm_s16le", default=0, stamp=None):
+    """Each track is a list of (seconds, samples). A picture starts the film at 0."""
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        video = output.add_stream("mpeg4", 1, width=16, height=16)
+        streams = [output.add_stream(codec, RATE, layout="mono") for _ in tracks]
+        for index, stream in enumerate(streams):
+            stream.metadata["language"] = ["eng", "fre"][index]
+            stream.disposition = int(index == default)
+        picture = av.VideoFrame(16, 16, "yuv420p")
+        output.mux([*video.encode(picture), *video.encode(None)])
+        for stream, takes in zip(streams, tracks, strict=True):
+            size = stream.codec_context.frame_size or 480
+            for seconds, pcm in takes:
+                for at in range(0, len(pcm) - size, size):
+                    frame = av.AudioFrame.from_ndarray(
+                        pcm[None, at : at + size], "flt", "mono"
+                    )
+                    frame.sample_rate, frame.time_base = RATE, Fraction(1, RATE)
+                    frame.pts = (stamp or int)(round(seconds * RATE) + at)
+                    output.mux(stream.encode(frame))
+            output.mux(stream.encode(None))
+    return file.getvalue()
+
+
+@pytest.fixture
+def times(demo, saved, tmp_path):
+    def run(data, **options):
+        record = tmp_path / "out.json"
+        run_file(demo, saved(data), None, record, temperature=0, **options)
+        words = json.loads(record.read_text())["words"]
+        assert [w["word"] for w in words] == WORDS * (len(words) // len(WORDS))
+        return [word["start"] for word in words]
+
+    return run
+
+
+def near(*starts):
+    return pytest.approx(np.concatenate([TIMES + s for s in starts]), abs=0.17)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("matroska", "pcm_s16le"), ("mp4", "aac"), ("mpegts", "aac")],
+)
+def test_sound_that_starts_late(times, clip, container, codec):
+    assert times(film([(4, clip)], container=container, codec=codec)) == near(4)
+
+
+def test_a_gap(times, clip, caplog):
+    assert times(film([(0, clip), (10, clip)])) == near(0, 10) and not caplog.text
+
+
+def test_a_gap_of_hours_is_not_listened_to(times, clip, saved, monkeypatch):
+    monkeypatch.setattr(timeline, "LONGEST_SILENCE", 2.0)
+    data = film([(0, clip), (36000, clip)])
+    assert times(data) == near(0, 36000) and len(load_audio(saved(data))) < 13 * RATE
+
+
+def test_timestamps_in_the_wrong_unit(times, clip, caplog):
+    data = film(
+        [(0, clip), (10, clip)], stamp=lambda at: at // 1920 * 80000 + at % 1920
+    )
+    assert times(data) == near(0, 10) and "41.7 times too fast" in caplog.text
+
+
+def test_a_sender_that_skips_its_silence_keeps_its_clock(times, clip):
+    comfort = [(0.4 * i, np.full(481, 1e-3, np.float32)) for i in range(20)]
+    assert times(film([*comfort, (8, clip)])) == near(8)
+
+
+def test_the_default_track_is_heard_and_another_may_be(times, clip, saved, demo):
+    data = film([(0, 0 * clip)], [(0, clip)], default=1)
+    assert times(data) == times(data, track="fre") == near(0)
+    assert times(data, track="1") == []
+    result = cli("run", demo, "--input", saved(data))
+    assert "1 (eng), 2 (fre, in use); --track chooses" in result.stderr
+    result = cli("run", demo, "--input", saved(data), "--track", 3)
+    assert_clean_failure(result, "--track cannot be 3", "1 (eng), 2 (fre)")
+
+
+@pytest.mark.parametrize("pipe", [False, True])
+def test_chained_ogg(heard, saved, clip, monkeypatch, caplog, pipe):
+    links = (("VORBIS", 44100, 2), ("VORBIS", 16000, 1), ("OPUS", 48000, 1))
+    data = b"".join(forms.by_libsndfile(clip, "OGG", *link) for link in links)
+    if pipe:
+        with piped(monkeypatch, data) as path:
+            assert heard(path) == 3 * WORDS
+    else:
+        assert heard(saved(data)) == 3 * WORDS
+    assert not caplog.text
+
+
+def test_joined_mp3_files_are_not_damaged(heard, saved, clip, caplog):
+    one = forms.by_ffmpeg(clip, "mp3", "libmp3lame", 44100) + b"TAG" + bytes(125)
+    assert heard(saved(2 * one)) == 2 * WORDS and not caplog.text
+
+
+def test_channels_that_cancel_are_named_with_the_cure(saved, clip, caplog):
+    load_audio(saved(forms.by_libsndfile(np.stack([clip, -clip], 1), "FLAC", "PCM_16")))
+    assert "opposite phase" in caplog.text and "pan=mono" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{}\n#EXT-X-ENDLIST\n",
+        "ffconcat version 1.0\nfile other.mp3\n",
+        "[playlist]\nFile1={}\n",
+    ],
+)
+def test_a_playlist_is_refused(saved, clip, monkeypatch, text):
+    other = saved(forms.OTHER["clip.mp3"](clip), "other.mp3")
+    monkeypatch.chdir(other.parent)
+    with pytest.raises(MoshiError, match="is not audio or video in one file"):
+        load_audio(saved(text.format(other).encode(), "list.m3u8"))
+
+
+@pytest.mark.parametrize("name", forms.PCM_WAV | forms.OTHER)
+def test_a_pipe_gives_what_the_file_does(saved, clip, monkeypatch, name):
+    data = (forms.PCM_WAV | forms.OTHER)[name](clip[:40000])
+    with piped(monkeypatch, data) as path:
+        streamed, whole = load_audio(path), load_audio(saved(data))
+    assert abs(len(streamed) - len(whole)) < 0.1 * RATE
+    assert oracle.snr(whole[:35000], streamed[:35000]) > 80
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["piped from ffmpeg.wav", "piped.flac", "clip.opus", "browser.webm", "clip.mp3"],
+)
+def test_words_come_before_a_pipe_ends(demo, clip, name):
+    data = (forms.PCM_WAV | forms.OTHER)[name](clip)
+    command = [
+        sys.executable,
+        "-m",
+        "examples.models.moshi",
+        "run",
+        demo,
+        "--input",
+        "-",
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["timeout", "100", *command], cwd=ROOT, **pipes) as process:
+        process.stdin.write(data[: len(data) * 3 // 4])
+        process.stdin.flush()
+        assert process.stdout.read(5) == b"three"
+        rest = process.communicate(data[len(data) * 3 // 4 :])[0]
+    assert (b"three" + rest).decode().split() == WORDS
+
+
+def test_the_output_has_the_format_of_its_extension(demo, saved, clip, tmp_path):
+    source = saved(forms.by_hand(clip))
+    run_file(demo, source, output_dir=tmp_path / "out", formats=",".join(KINDS))
+    exact = soundfile.read(tmp_path / "out/in.wav", dtype="float32")[0]
+    for kind, names in {
+        "flac": ("flac", "flac"),
+        "mp3": ("mp3", "mp3float"),
+        "ogg": ("ogg", "opus"),
+        "opus": ("ogg", "opus"),
+        "m4a": ("mov", "aac"),
+        "aac": ("aac", "aac"),
+    }.items():
+        with av.open(tmp_path / f"out/in.{kind}") as file:
+            codec = file.streams.audio[0].codec_context.name
+            assert (file.format.name.split(",")[0], codec) == names
+        pcm = load_audio(tmp_path / f"out/in.{kind}")[1024 * (kind == "aac") :]
+        assert oracle.snr(exact, pcm[: len(exact)]) > (100 if kind == "flac" else 10)
+    run_file(demo, source, tmp_path / "OUT.MP3")
+    assert soundfile.info(tmp_path / "OUT.MP3").format == "MP3"
+
+
+def test_an_extension_that_cannot_be_written(program, demo, wav, tmp_path):
+    result = program(demo, wav, tmp_path / "out.wma", tmp_path / "out.json")
+    assert_clean_failure(result, "cannot write", ".wma", "wav")
+    assert not list(tmp_path.iterdir())
