@@ -95,7 +95,7 @@ def test_the_commands_run_on_small_models(
     assert len(everything) > 20
     for command in everything:
         here = command[0] == "export" or command[1] in bundles
-        if here and not {"--mic", "qnn"} & set(command):
+        if here and not {"--mic", "--play", "qnn"} & set(command):
             assert cli.main(command) == 0, command
         else:  # it needs a device, or another back end
             cli.make_parser().parse_args(command)
