@@ -183,12 +183,11 @@ def test_a_bundle_works_where_nothing_can_be_written(bundle, demo, monkeypatch):
 def test_numbers_that_go_bad_end_the_stream(hibiki_bundle, tmp_path, name):
     bundle = shutil.copytree(hibiki_bundle, tmp_path / "bundle")
     words = np.fromfile(bundle / name, "<f4", (bundle / name).stat().st_size // 4)
-    # The first long run of what can only be weights.
+    # Inside every long run of what can only be weights.
     likely = (np.abs(words) > 1e-6) & (np.abs(words) < 10)
-    start = np.convolve(likely, np.ones(256), "valid").argmax() + 64
+    words[np.convolve(likely, np.ones(256), "same") == 256] = np.nan
     with (bundle / name).open("r+b") as file:
-        file.seek(4 * start)
-        file.write(np.full(64, np.nan, "<f4").tobytes())
+        file.write(words.tobytes())
     with Session(reseal(bundle)) as session:
         for attempt in (lambda: session.run(PCM), lambda: list(session.pull())):
             with pytest.raises(MoshiError, match=f"{name} gave NaN"):

@@ -134,6 +134,7 @@ def test_only_the_command_line_knows_flags_prints_or_exits():
     flags = {
         text for text in strings(SOURCES[Path("cli/parser.py")]) if text[:2] == "--"
     }
+    flags.remove("--version")  # which compilers have too
     assert len(flags) > 40
     for path, text in SOURCES.items():
         if layer(path) not in ("cli", "apps", "__main__", "export_moshi"):

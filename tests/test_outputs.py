@@ -5,6 +5,7 @@
 
 """A run's outputs appear together or not at all, and never on what it reads."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -142,7 +143,8 @@ def test_ctrl_c_ends_a_live_input_and_a_second_abandons_it(command, outputs, twi
                 os.write(writer, bytes(4096))
         os.set_blocking(writer, True)
     with started(*command, "-", stdin=subprocess.PIPE, stdout=writer) as process:
-        process.stdin.buffer.write(header + bytes(48000))
+        fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, 1 << 17)
+        process.stdin.buffer.write(header + bytes(96000))
         process.stdin.flush()
         if twice:
             wait_until(

@@ -21,7 +21,7 @@ from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.verify import verify
 
 from . import oracle, seeded, speech
-from .conftest import assert_clean_failure, cli, run_greedily, runner
+from .conftest import assert_clean_failure, cli, reseal, run_greedily, runner
 
 TEXT = 'A bad (aged) café: he’d faced <break time="0.7s"/> a hedge 🙂 each “decade”.'
 REPLY = "Had a big bee fed?"
@@ -78,6 +78,7 @@ def test_a_piece_that_the_tokenizer_does_not_know(family, voices, tmp_path):
     (tokenizer,) = model.checkpoint.glob("*.model")
     seeded.write_tokenizer(tokenizer, model.config["text_card"], byte_fallback=False)
     shutil.copy(tokenizer, model.bundle / "tokenizer.model")
+    reseal(model.bundle)
     text = "bad a🙂b 🙂 beef🙂 🙂a🙂b🙂 egg 🙂"
     pieces = oracle.checkpoint_info(model.checkpoint).get_text_tokenizer().encode(text)
     assert pieces.count(0) == 7

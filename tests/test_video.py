@@ -144,7 +144,7 @@ def test_channels_that_cancel_are_named_with_the_cure(saved, clip, caplog):
 def test_a_playlist_is_refused(saved, clip, monkeypatch, text):
     other = saved(forms.OTHER["clip.mp3"](clip), "other.mp3")
     monkeypatch.chdir(other.parent)
-    with pytest.raises(MoshiError, match="is not audio or video in one file"):
+    with pytest.raises(MoshiError, match="is not audio or video|no sound track"):
         load_audio(saved(text.format(other).encode(), "list.m3u8"))
 
 

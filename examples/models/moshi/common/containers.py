@@ -24,10 +24,10 @@ from .files import explained
 # These name other files or addresses. So do the formats that take no file at all.
 _LISTS = {"concat", "dash", "hls", "imf", "mlv", "sdp", "vobsub", "webm_dash_manifest"}
 _LISTS |= {"avisynth", "vapoursynth"}
-# What can be read in one pass: WAV, FLAC, Ogg, Matroska, FLV, AU, NUT, AMR, WavPack,
+# What can be read in one pass: WAV, FLAC, Ogg, Matroska, FLV, AU, NUT, AMR,
 # MPEG's transport and program streams, MP3, AAC and AC-3.
 _ONE_PASS = re.compile(
-    rb"(RIFF|RIFX|RF64|BW64)....WAVE|fLaC|OggS|\x1aE\xdf\xa3|FLV|\.snd|nut/|#!AMR|wvpk"
+    rb"(RIFF|RIFX|RF64|BW64)....WAVE|fLaC|OggS|\x1aE\xdf\xa3|FLV|\.snd|nut/|#!AMR"
     rb"|G|\0\0\1\xba|ID3|\xff[\xe0-\xff]|\x0bw",
     re.DOTALL,
 )
@@ -112,8 +112,8 @@ class Links:
 
 @cache
 def _formats() -> str:
-    found = map(av.ContainerFormat, av.formats_available)
-    inputs = (each.input for each in found if each.is_input)
+    found: Iterator[Any] = map(av.ContainerFormat, av.formats_available)
+    inputs: Iterator[Any] = (each.input for each in found if each.is_input)
     return ",".join({f.name for f in inputs if not f.no_file} - _LISTS)
 
 

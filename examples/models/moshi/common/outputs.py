@@ -95,24 +95,23 @@ class Outputs:
 
     def _put_in_place(self) -> None:
         """An old file waits under another name until the last new one is in place."""
-        staged = list(self._staged.values())
+        staged, done = list(self._staged.values()), False
+        begun: list[tuple[Path, Path, bool]] = []
         try:
             for path, partial, target in staged:
+                old, existed = Path(f"{partial}.old"), target.exists()
+                begun.append((target, old, existed))
                 with explained(f"write {path}"):
-                    if partial != staged[-1][1] and target.exists():
-                        target.replace(f"{partial}.old")
+                    if existed and len(staged) > 1:
+                        target.replace(old)
                     partial.replace(target)
+            done = True
         finally:
-            # By what is on the disk, since Ctrl-C may come between any two lines.
-            failed = bool(staged) and staged[-1][1].exists()
-            for _, partial, target in staged:
-                old = Path(f"{partial}.old")
-                if not failed:
-                    _remove(old)
+            for target, old, existed in begun:
+                if done or not existed:
+                    _remove(old if done else target)
                 elif old.exists():
                     old.replace(target)
-                elif not partial.exists():
-                    _remove(target)
 
 
 @contextmanager

@@ -73,7 +73,7 @@ Error start_threads(int size, std::shared_ptr<Team>& team) {
   // ExecuTorch's pool aborts or hangs if a thread cannot start, and it begins
   // with one for each core.
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
-  if (!has_room(stack_bytes(std::max(size, cores) + size), 1 << 20)) {
+  if (!has_room(0, stack_bytes(std::max(size, cores) + size))) {
     return fail(Error::MemoryAllocationFailed, "no room for threads");
   }
   try {
