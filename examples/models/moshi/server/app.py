@@ -1,0 +1,139 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The table of routes, and the server from its start to a signal."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import prometheus_client
+from aiohttp import web
+
+from ..common.errors import MoshiError, keyword
+from . import page
+from .asr import Asr
+from .catalog import TASKS, Catalog, Served
+from .chat import Chat
+from .guard import add_headers, guard
+from .jobs import run_job
+from .service import SERVICE, Service
+from .settings import MAX_MESSAGE_BYTES, Settings
+from .sockets import converse
+from .speech import speak
+from .transcriptions import transcribe
+from .tts import Tts
+
+_STOP_SECONDS = 5  # for clients to hear of it
+
+
+def make_app(service: Service) -> web.Application:
+    app = web.Application(middlewares=[guard], client_max_size=MAX_MESSAGE_BYTES)
+    app[SERVICE] = service
+    app.on_response_prepare.append(add_headers)
+    transcription = partial(transcribe, "transcription")
+    translation = partial(transcribe, "translation")
+    app.add_routes(
+        [
+            web.get("/api/chat", partial(converse, Chat)),
+            web.get("/api/asr-streaming", partial(converse, Asr)),
+            web.get("/api/tts_streaming", partial(converse, Tts)),
+            web.post("/v1/audio/transcriptions", partial(run_job, transcription)),
+            web.post("/v1/audio/translations", partial(run_job, translation)),
+            web.post("/v1/audio/speech", partial(run_job, speak)),
+            web.get("/v1/models", _models),
+            web.get("/v1/models/{name:.+}", _model),
+            web.get("/health", _health),
+            web.get("/metrics", _metrics),
+            web.get("/page/info", page.info),
+            web.get("/page/stream", partial(converse, page.Page)),
+            *(web.get(url, page.file_route(path)) for url, path in page.FILES.items()),
+        ]
+    )
+    return app
+
+
+def _described(served: Served) -> dict[str, Any]:
+    return {
+        "id": served.name,
+        "object": "model",
+        "created": served.created,
+        "owned_by": "executorch-moshi",
+        "task": served.task,
+        "voices": list(served.voices.files),
+    }
+
+
+async def _models(request: web.Request) -> web.StreamResponse:
+    data = [_described(each) for each in request.app[SERVICE].catalog.all]
+    return web.json_response({"object": "list", "data": data})
+
+
+async def _model(request: web.Request) -> web.StreamResponse:
+    served = request.app[SERVICE].catalog.pick(TASKS, request.match_info["name"])
+    return web.json_response(_described(served))
+
+
+async def _health(request: web.Request) -> web.StreamResponse:
+    service = request.app[SERVICE]
+    streams, most = sum(service.places.values()), service.settings.max_streams
+    status = "ok" if streams < most else "busy"
+    return web.json_response(
+        {"status": status, "streams": streams, "max_streams": most}
+    )
+
+
+async def _metrics(request: web.Request) -> web.StreamResponse:
+    text = prometheus_client.generate_latest(request.app[SERVICE].metrics.registry)
+    content_type = "text/plain; version=0.0.4; charset=utf-8"
+    return web.Response(body=text, headers={"Content-Type": content_type})
+
+
+async def serve(
+    catalog: Catalog,
+    settings: Settings,
+    spell: Callable[[str, str], str],
+    listening: Callable[[str], None],
+    signals: Iterable[int],
+) -> None:
+    """Runs until one of `signals`. `listening` gets the page's address."""
+    service, tls = Service(catalog, settings, spell), settings.tls()
+    # aiohttp would log each URL and malformed request, with any key or prompt in it.
+    unheard = logging.Logger(__name__, logging.CRITICAL + 1)
+    runner = web.AppRunner(
+        make_app(service),
+        access_log=None,
+        logger=unheard,
+        handler_cancellation=True,
+        shutdown_timeout=1,
+    )
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, settings.host, settings.port, ssl_context=tls)
+        try:
+            await site.start()
+        except OSError as error:
+            raise MoshiError(
+                f"cannot listen on {settings.host}, port {settings.port}: "
+                f"{(error.strerror or str(error)).rpartition(': ')[2]}; "
+                f"choose another {keyword('host')} or {keyword('port')}"
+            ) from error
+        for number in signals:
+            asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
+        listening(_address(settings, runner.addresses[0][1]))
+        await service.stopping.wait()
+        await site.stop()
+        if service.requests:
+            await asyncio.wait(service.requests, timeout=_STOP_SECONDS)
+    finally:
+        await runner.cleanup()
+
+
+def _address(settings: Settings, port: int) -> str:
+    host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
+    scheme = "https" if settings.tls_cert else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"

@@ -1,0 +1,101 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""What a client is told when it is not served, and the checks of what it sends."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ..common.errors import MoshiError
+from .settings import MAX_TEXT
+
+# For each reason, the HTTP status and the WebSocket close code.
+REASONS = {
+    "invalid_request": (400, 1008),
+    "invalid_api_key": (401, 1008),
+    "forbidden": (403, 1008),
+    "not_found": (404, 1008),
+    "model_not_found": (404, 1008),
+    "timeout": (408, 1008),
+    "too_large": (413, 1009),
+    "internal_error": (500, 1011),
+    "busy": (503, 1013),
+    "shutting_down": (503, 1001),
+}
+
+
+class Refusal(MoshiError):
+    def __init__(
+        self, message: str, reason: str = "invalid_request", param: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.reason, self.param = reason, param
+        self.status, self.close_code = REASONS[reason]
+
+
+def shown(value: object) -> str:
+    """A client's value, fit to be quoted back."""
+    return repr(value)[:80]
+
+
+def number(
+    fields: Mapping[str, Any], name: str, low: float = 0, high: float = 100
+) -> float | None:
+    """From a query, a form or JSON. None if it is absent."""
+    if (given := fields.get(name)) in (None, ""):
+        return None
+    try:
+        value = float(given)
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if not low <= value <= high:
+        raise Refusal(
+            f"{name} must be a number from {low:g} to {high:g}, not {shown(given)}",
+            param=name,
+        )
+    return value
+
+
+def integer(
+    fields: Mapping[str, str], name: str, low: int = 0, high: int = 2**31 - 1
+) -> int | None:
+    if not (given := fields.get(name)):
+        return None
+    try:
+        if low <= (value := int(given)) <= high:
+            return value
+    except ValueError:
+        pass
+    raise Refusal(
+        f"{name} must be a whole number from {low} to {high}, not {shown(given)}",
+        param=name,
+    )
+
+
+def choice(fields: Mapping[str, Any], name: str, *allowed: str) -> str:
+    """The first is the default."""
+    given = fields.get(name) or allowed[0]
+    if given not in allowed:
+        raise Refusal(
+            f"{name} must be one of {', '.join(allowed)}, not {shown(given)}",
+            param=name,
+        )
+    return given
+
+
+def string(fields: Mapping[str, Any], name: str, default: str | None = None) -> str:
+    given = default if fields.get(name) is None else fields[name]
+    if not isinstance(given, str):
+        raise Refusal(f"{name} must be given as a string", param=name)
+    return given
+
+
+def check_text_length(characters: int) -> None:
+    if characters > MAX_TEXT:
+        raise Refusal(
+            f"the text is longer than {MAX_TEXT:,} characters; send it in parts",
+            "too_large",
+        )

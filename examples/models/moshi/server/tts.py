@@ -1,0 +1,75 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""/api/tts_streaming, the text-to-speech protocol of `moshi-server`."""
+
+from ..common.results import Samples
+from .catalog import Served
+from .opus import OpusWriter
+from .refusal import Refusal, choice, integer, number, string
+from .sockets import Message, Protocol
+from .stream import Steps
+from .wire import pack, unpack
+
+_FORMATS = ("OggOpus", "OggOpusMessagePack", "Pcm", "PcmMessagePack")
+_END = b"\0"
+
+
+class Tts(Protocol):
+    tasks = ("synthesis",)
+
+    @property
+    def _packed(self) -> bool:
+        """The other formats carry audio alone."""
+        return self.query.get("format", "").endswith("MessagePack")
+
+    def begin(self, served: Served) -> Steps[list[Message]]:
+        query = self.query
+        opus = choice(query, "format", *_FORMATS).startswith("OggOpus")
+        self._opus = OpusWriter(served.sample_rate) if opus else None
+        self.stream.open(
+            served,
+            voices=query.getall("voices", []) or [query.get("voice", "")],
+            pace=-(number(query, "padding_bonus", -4, 4) or 0),
+            temperature=number(query, "temperature"),
+            top_k=integer(query, "top_k"),
+            cfg_coef=number(query, "cfg_alpha"),
+            seed=integer(query, "seed", high=2**64 - 1),
+        )
+        yield [pack("Ready")] if self._packed else []
+
+    def receive(self, message: Message) -> Steps[list[Message]]:
+        if isinstance(message, str):
+            fields = {"type": "Text", "text": message}
+        else:
+            fields = (
+                {"type": "Eos"} if message == _END else unpack(message, "Text", "Eos")
+            )
+        if fields["type"] == "Text":
+            self.stream.say(string(fields, "text"))
+        else:
+            self.stream.session.finish()
+        for output in self.stream.frames():
+            messages: list[Message] = [
+                pack("Text", text=word.word, start_s=word.start, stop_s=word.end)
+                for word in output.words
+                if self._packed
+            ]
+            yield messages + self._audio(output.audio)
+        self.ended = fields["type"] == "Eos"
+
+    def _audio(self, pcm: Samples) -> list[Message]:
+        if not len(pcm):
+            return []
+        if self._opus is None:
+            if self._packed:
+                return [pack("Audio", pcm=pcm.tolist())]
+            return [pcm.astype("<f4").tobytes()]
+        data = self._opus.write(pcm)
+        # A list of numbers, which is how Rust reads and writes bytes.
+        return [pack("OggOpus", data=list(data)) if self._packed else data]
+
+    def error(self, refusal: Refusal) -> Message | None:
+        return pack("Error", message=str(refusal)) if self._packed else None

@@ -1,0 +1,61 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The voices that a client may name: those found in the operator's folder at the start."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import MoshiError, keyword
+from .refusal import Refusal, shown
+
+_RECORDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aiff")
+_EMBEDDING = ".safetensors"
+# OpenAI's clients must name a voice, and many offer only these.
+_DEFAULTS = (
+    "default alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
+).split()
+
+
+class Voices:
+    def __init__(self, folder: str | None, manifest: dict[str, Any]) -> None:
+        self._suffix: str | None = manifest.get("voice", {}).get("suffix")
+        self.required = bool(self._suffix)
+        self.taken = manifest["task"] == "synthesis" or "prompt" in manifest
+        self.files: dict[str, Path] = {}
+        if folder and not os.path.isdir(folder):
+            raise MoshiError(f"{keyword('voices')} {folder} is not a folder")
+        if folder and self.taken:
+            root = Path(folder).absolute()
+            for path in sorted(root.rglob("*")):
+                relative = path.relative_to(root).as_posix()
+                name = self._name(relative)
+                if name and "/." not in f"/{relative}" and path.is_file():
+                    self.files[name] = path
+        self._stems = {os.path.splitext(n)[0]: p for n, p in self.files.items()}
+
+    def _name(self, file: str) -> str | None:
+        if not self._suffix:
+            return file if file.lower().endswith(_RECORDINGS) else None
+        if file.endswith(self._suffix):
+            return file.removesuffix(self._suffix)
+        # With an @, it bears the signature of another model.
+        plain = file.endswith(_EMBEDDING) and "@" not in file
+        return file.removesuffix(_EMBEDDING) if plain else None
+
+    def find(self, name: str) -> list[Path]:
+        """Its file, or none if the model is to pick. The extension need not match."""
+        stem = os.path.splitext(name)[0]
+        if path := self.files.get(name) or self._stems.get(name, self._stems.get(stem)):
+            return [path]
+        if not name or name in _DEFAULTS:
+            return list(self.files.values())[: self.required]
+        some = ", ".join(["default", *self.files][:8])
+        raise Refusal(
+            f"the voice {shown(name)} is not in the server's {keyword('voices')} folder; "
+            f"try {some}",
+            param="voice",
+        )
