@@ -1,0 +1,164 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""A server in a process of its own, and other people's clients pointed at it."""
+
+import http.client
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode, urlsplit
+
+import msgpack
+import numpy as np
+import openai
+import sphn
+from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from examples.models.moshi import load_audio
+from examples.models.moshi.common.source import EMBEDDED
+
+ROOT = Path(__file__).parents[2]
+RATE, FRAME = 24000, 1920
+CLIP, WORDS = EMBEDDED / "clip.wav", (EMBEDDED / "clip.txt").read_text().strip()
+PATIENCE = 120  # seconds; it is only ever used up by a failure
+
+
+def eventually(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def at_once(*calls):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return [future.result() for future in [pool.submit(call) for call in calls]]
+
+
+class Server:
+    def __init__(self, *arguments, **options):
+        self._log = tempfile.NamedTemporaryFile()
+        command = [sys.executable, "-m", "examples.models.moshi", "serve"]
+        self.process = subprocess.Popen(
+            [*command, "--port", "0", "--threads", "1", *map(str, arguments)],
+            cwd=ROOT,
+            stdout=self._log,
+            stderr=self._log,
+            **options,
+        )
+        try:
+            self.url = eventually(self._address, 5 * PATIENCE)[1]
+        except BaseException:
+            self.process.kill()
+            raise
+        self.port = urlsplit(self.url).port
+
+    def _address(self):
+        assert self.process.poll() is None, self.log
+        return re.search(r" at (https?://127\.0\.0\.1:\d+)\n.*stops\.\n", self.log)
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """Whatever a test did, nothing was logged: no text, key or traceback."""
+        self.process.terminate()
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        assert self.log.endswith("Ctrl-C stops.\n"), self.log
+
+    def socket(self, route, query=(), **options):
+        url = f"ws{self.url.removeprefix('http')}{route}?{urlencode(query)}"
+        options = {"max_queue": None, "open_timeout": PATIENCE} | options
+        return connect(url, proxy=None, ping_interval=None, **options)
+
+    def openai(self, key="none"):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+
+    def request(self, path, method="GET", body=None, **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE)
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request(method, path, body, named)
+        response = connection.getresponse()
+        response.body = response.read()
+        connection.close()
+        return response
+
+    def streams(self):
+        return json.loads(self.request("/health").body)["streams"]
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(
+            self.request("/metrics").body.decode()
+        )
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+
+def named(folder, **bundles):
+    """Links, since a model is called after its folder."""
+    for name, bundle in bundles.items():
+        (folder / name).symlink_to(bundle)
+    return [folder / name for name in bundles]
+
+
+def frames(pcm):
+    return np.pad(pcm, (0, -len(pcm) % FRAME)).reshape(-1, FRAME)
+
+
+def clip(silence=0):
+    return np.pad(load_audio(CLIP), (0, silence * RATE))
+
+
+def opus(pcm):
+    writer = sphn.OpusStreamWriter(RATE)
+    return [writer.append_pcm(frame) for frame in frames(pcm)]
+
+
+def unopus(pages):
+    reader = sphn.OpusStreamReader(RATE)
+    return np.concatenate([reader.append_bytes(page) for page in pages])
+
+
+def pack(kind, **fields):
+    return msgpack.packb({"type": kind, **fields}, use_single_float=True)
+
+
+def receive(socket):
+    return msgpack.unpackb(socket.recv(PATIENCE))
+
+
+def rest(socket):
+    """Every message until the server closes."""
+    messages = []
+    with suppress(ConnectionClosed):
+        while True:
+            messages.append(socket.recv(PATIENCE))
+    return messages
+
+
+def closed_with(socket):
+    rest(socket)
+    return socket.close_code, socket.close_reason
