@@ -22,6 +22,7 @@ PYTHON = [
     "apps __init__ __main__",
     "export_moshi",
     "cli",
+    "server",
     "pipeline",
     "backends",
     "programs",
@@ -118,7 +119,7 @@ def test_control_one_that_does_is_found(check, path, text):
 def test_running_needs_no_torch_and_the_product_no_test_library():
     for path, text in SOURCES.items():
         banned = {"unittest", "pytest"}
-        if layer(path) in ("common", "runtime", "cli"):
+        if layer(path) in ("common", "runtime", "server", "cli"):
             banned |= {"torch", "executorch"}
         assert not banned & {name for name, _ in imports(path, text)}, path
 

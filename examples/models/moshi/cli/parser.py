@@ -153,6 +153,23 @@ def make_parser() -> argparse.ArgumentParser:
     add("--play", action="store_true", help="on the loudspeaker")
     add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
 
+    add = verb("serve", "serve bundles to Kyutai's and OpenAI's clients, and on a page")
+    add("bundles", nargs="+", metavar="BUNDLE", help="or demo")
+    add("--host", help="the address to listen on (127.0.0.1)")
+    add("--port", type=int, metavar="N", help="0 picks a free one (8998)")
+    add("--voices", metavar="DIR", help="the voices that clients may name")
+    add("--api-key", metavar="KEY", help="($EXECUTORCH_MOSHI_API_KEY)")
+    add("--no-api-key", action="store_true", help="let in anyone who can reach --host")
+    add("--allow-host", metavar="NAME", help="a name to answer to", **_MANY)
+    add("--allow-origin", metavar="URL", help="a site whose pages may call", **_MANY)
+    add("--tls-cert", metavar="PEM", help="a certificate, for HTTPS")
+    add("--tls-key", metavar="PEM", help="its private key")
+    add("--max-streams", type=int, metavar="N", help="streams and jobs at once (4)")
+    add("--max-upload", type=float, metavar="MB", help="of a file (100)")
+    add("--max-duration", type=float, metavar="SECONDS", help="of audio (7200)")
+    add("--idle-timeout", type=float, metavar="SECONDS", help="for a client (60)")
+    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+
     add = verb("info", "show a bundle's contents and the memory that it needs")
     add("bundle", metavar="BUNDLE")
     add(

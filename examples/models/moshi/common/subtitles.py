@@ -36,7 +36,7 @@ def _cues(
     words: Iterable[Word], point: str, escape: Callable[[str], str]
 ) -> Iterator[str]:
     shown = 0  # milliseconds; a cue needs a length, and must not overlap the last
-    for group in _groups(words):
+    for group in groups(words):
         start = max(round(1000 * group[0].start), shown)
         shown = max(round(1000 * group[-1].end), start + 80)
         text = "\n".join(map(escape, _lines(group)))
@@ -48,7 +48,7 @@ def _lines(words: list[Word]) -> list[str]:
     return textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)
 
 
-def _groups(words: Iterable[Word]) -> Iterator[list[Word]]:
+def groups(words: Iterable[Word]) -> Iterator[list[Word]]:
     group: list[Word] = []
     for word in (word for word in words if word.word.strip()):
         if group and (

@@ -19,7 +19,9 @@ from ..common.results import Samples
 from . import c_api
 
 # What the C types hold. ctypes would wrap a larger value around.
-_LIMITS = {"seed": 2**64, "top_k": 2**31, "threads": 2**31, "codebooks": 2**31}
+_LIMITS = {"seed": 2**64} | dict.fromkeys(
+    ("top_k", "text_top_k", "threads", "codebooks"), 2**31
+)
 
 
 def check_options(**options: float | None) -> None:

@@ -88,10 +88,14 @@ def _run(command: Sequence[str]) -> tuple[int, bytes]:
     return process.returncode, output
 
 
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+
+
 @cache
 def _built() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+    root = cache_folder()
     folder = root.resolve() / f"runner-{_fingerprint()}"
     try:
         if not _is_whole(folder):

@@ -36,6 +36,7 @@ class Session:
     default to the checkpoint's. `max_tail` is the most, in seconds, that a translation
     goes on after its input. `cfg_coef` is the strength of guidance, and `codebooks`
     asks TTS or the codec for fewer. `pace` is `set_pace`'s. Audio is mono float at `sample_rate`.
+    `text_temperature` and `text_top_k` give the text values of its own.
     """
 
     @typed
@@ -51,6 +52,8 @@ class Session:
         cfg_coef: float | None = None,
         codebooks: int | None = None,
         pace: float | None = None,
+        text_temperature: float | None = None,
+        text_top_k: int | None = None,
     ) -> None:
         arguments.check_options(
             temperature=temperature,
@@ -60,6 +63,8 @@ class Session:
             threads=threads,
             cfg_coef=cfg_coef,
             codebooks=codebooks,
+            text_temperature=text_temperature,
+            text_top_k=text_top_k,
         )
         self._native = c_api.library()
         options = self._native.moshi_default_options()
@@ -67,6 +72,10 @@ class Session:
             options.temperature = options.text_temperature = temperature
         if top_k is not None:
             options.top_k = options.text_top_k = top_k
+        if text_temperature is not None:
+            options.text_temperature = text_temperature
+        if text_top_k is not None:
+            options.text_top_k = text_top_k
         if max_tail is not None:
             options.max_tail_seconds = max_tail
         if cfg_coef is not None:
