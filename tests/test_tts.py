@@ -5,6 +5,7 @@
 
 """Text to speech, against Kyutai's `TTSModel.generate`."""
 
+import json
 import os
 import shutil
 from types import SimpleNamespace
@@ -175,14 +176,14 @@ def test_tags_as_people_write_them(family):
             session.run('bad <break time="2"/> egg')
 
 
-def test_the_pace_is_minus_kyutais_padding_bonus(family, voices):
-    model, turns = family.tts_voices, [TEXT]
-    ours = {pace: say(model, turns, voices[:1], pace=pace).frames for pace in (-3, 3)}
-    theirs = oracle.speak(model.checkpoint, turns, voices[:1], padding_bonus=3)
-    assert ours[-3] == theirs.frames and len(ours[3]) < len(ours[-3])
-    flags = ("--voice", voices[0], "--token_ids", "260,7 261 9,270 12 14 15")
-    slow, fast = (run_greedily(model.bundle, *flags, "--pace", p)[0] for p in (-4, 4))
-    assert len(fast["frames"]) < len(slow["frames"])
+def test_the_pace_is_minus_kyutais_padding_bonus(family):
+    model = family.tts
+    slow, own, fast = (say(model, [TEXT], [], pace=p).frames for p in (-4, 0, 4))
+    assert slow == oracle.speak(model.checkpoint, [TEXT], [], padding_bonus=4).frames
+    assert len(slow) > len(own) >= len(fast)
+    flags = ("--model_path", model.bundle, "--text", TEXT, "--temperature", 0)
+    record = runner(*flags, "--pace", -4, "--json_path", "-").stdout
+    assert json.loads(record)["frames"] == slow
     with pytest.raises(MoshiError, match="from -4 to 4"):
         Session(model.bundle, pace=5)
     assert_clean_failure(
