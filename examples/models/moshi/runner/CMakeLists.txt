@@ -11,7 +11,7 @@ project(moshi_runner CXX)
 
 option(MOSHI_WERROR "Treat warnings as errors" OFF)
 option(MOSHI_SANITIZE "Build with ASan and UBSan" OFF)
-option(MOSHI_FIND_SENTENCEPIECE "Link the system's SentencePiece, if any" ON)
+option(MOSHI_FIND_SENTENCEPIECE "No effect: every build takes text" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -42,28 +42,6 @@ find_package(Threads REQUIRED)
 target_link_libraries(
   moshi_core PUBLIC moshi_options Threads::Threads ${_executorch}
 )
-
-# Without SentencePiece, callers give token ids or a tokenizer of their own.
-if(TARGET sentencepiece-static)
-  set(_sentencepiece sentencepiece-static)
-elseif(TARGET sentencepiece)
-  set(_sentencepiece sentencepiece)
-elseif(MOSHI_FIND_SENTENCEPIECE AND NOT CMAKE_CROSSCOMPILING)
-  find_library(SENTENCEPIECE_LIBRARY sentencepiece)
-  find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_processor.h)
-  if(SENTENCEPIECE_LIBRARY AND SENTENCEPIECE_INCLUDE_DIR)
-    set(_sentencepiece ${SENTENCEPIECE_LIBRARY})
-    target_include_directories(
-      moshi_core SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR}
-    )
-  endif()
-endif()
-if(_sentencepiece)
-  set_source_files_properties(
-    core/tokenizer.cpp PROPERTIES COMPILE_DEFINITIONS MOSHI_SENTENCEPIECE
-  )
-  target_link_libraries(moshi_core PUBLIC ${_sentencepiece})
-endif()
 
 add_library(moshi SHARED)
 target_link_libraries(moshi PRIVATE moshi_core)

@@ -9,46 +9,27 @@
 
 #include <algorithm>
 
-#ifdef MOSHI_SENTENCEPIECE
-#include <sentencepiece_processor.h>
-#endif
+#include "core/pieces.h"
 
 namespace moshi {
 
-#ifdef MOSHI_SENTENCEPIECE
 Error BundleTokenizer::lend(moshi_tokenizer& function, void*& context) {
-  using Processor = sentencepiece::SentencePieceProcessor;
   const std::lock_guard<std::mutex> lock(mutex_);
-  if (!processor_) {
-    const auto processor = std::make_shared<Processor>();
-    if (!processor->Load(path_).ok()) {
-      return fail(
-          Error::InvalidProgram,
-          "%s is missing or damaged; copy the whole bundle",
-          path_.c_str());
-    }
-    processor_ = processor;
+  if (!model_) {
+    Result<TokenizerFile> read = read_tokenizer_file(path_);
+    MOSHI_TRY(read.error());
+    model_ = std::make_unique<TokenizerFile>(std::move(*read));
   }
-  context = processor_.get();
-  function = [](void* loaded, const char* text, int32_t* tokens, int32_t room) {
-    std::vector<int> ids;
-    if (!static_cast<const Processor*>(loaded)->Encode(text, &ids).ok()) {
-      return -1;
-    }
+  context = model_.get();
+  function = [](void* model, const char* text, int32_t* tokens, int32_t room) {
+    const std::vector<int32_t> ids =
+        encode_pieces(*static_cast<const TokenizerFile*>(model), text);
     const auto count = static_cast<int32_t>(ids.size());
     std::copy_n(ids.begin(), std::min(count, room), tokens);
     return count;
   };
   return Error::Ok;
 }
-#else
-Error BundleTokenizer::lend(moshi_tokenizer&, void*&) {
-  return fail(
-      Error::NotSupported,
-      "this runner was built without SentencePiece; give token ids, use the "
-      "`run` verb, or install libsentencepiece-dev and build it again");
-}
-#endif
 
 Result<std::vector<int32_t>> Tokenizer::encode(const std::string& text) {
   MOSHI_TRY(prepare());

@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "bundle/manifest.h"
+#include "bundle/tokenizer_file.h"
 #include "moshi.h"
 
 namespace moshi {
 
-/// The bundle's tokenizer.model, loaded on first use if this library was built
-/// with SentencePiece. Any thread may use it.
+/// The bundle's tokenizer.model, loaded on first use. Any thread may use it.
 class BundleTokenizer {
  public:
   explicit BundleTokenizer(const Manifest& manifest)
@@ -30,7 +30,7 @@ class BundleTokenizer {
  private:
   std::string path_;
   std::mutex mutex_;
-  std::shared_ptr<void> processor_;
+  std::unique_ptr<TokenizerFile> model_;
 };
 
 /// Text to token ids: by the caller's function, or else by the bundle's.
