@@ -7,6 +7,8 @@
 # executorch wheel's package folder, or at an installed source build.
 
 cmake_minimum_required(VERSION 3.28)
+# That of ExecuTorch's wheel, so that an SDK runs on each Mac that the wheel does.
+set(CMAKE_OSX_DEPLOYMENT_TARGET 14.0 CACHE STRING "The oldest macOS to run on")
 project(moshi_runner CXX)
 
 option(MOSHI_WERROR "Treat warnings as errors" OFF)
@@ -45,12 +47,15 @@ target_link_libraries(
 
 add_library(moshi SHARED)
 target_link_libraries(moshi PRIVATE moshi_core)
-target_include_directories(moshi INTERFACE include)
+target_include_directories(
+  moshi INTERFACE "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+)
+add_library(moshi::moshi ALIAS moshi)
 
 file(GLOB _cli CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(moshi_runner ${_cli})
 target_link_libraries(moshi_runner PRIVATE moshi moshi_options)
-if(APPLE)
-  # CMAKE_BUILD_RPATH_USE_ORIGIN does nothing there.
-  set_target_properties(moshi_runner PROPERTIES BUILD_RPATH @loader_path)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
 endif()

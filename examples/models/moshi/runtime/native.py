@@ -3,28 +3,29 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Builds the C++ runner on first use, against the installed executorch wheel."""
+"""Builds the C++ runner on first use, against the installed executorch wheel.
 
-import errno
+The cache keeps each build as an SDK, so that `sdk` has only to copy one.
+"""
+
 import hashlib
 import importlib.metadata
 import importlib.util
 import logging
 import os
+import platform
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..common.errors import MoshiError
-from .ready_built import ready_library, ready_program
+from . import sdk, toolchain
+from .ready_built import VARIABLE, ready_folder, ready_library, ready_program
 
 SOURCE = Path(__file__).parent.parent / "runner"
 _LIBRARY = "libmoshi.dylib" if sys.platform == "darwin" else "libmoshi.so"
@@ -35,70 +36,48 @@ _log = logging.getLogger(__name__)
 
 def library_path() -> Path:
     """The shared library with the C API, built if need be."""
-    return ready_library(_LIBRARY, SOURCE / "include") or _built() / _LIBRARY
+    return ready_library(_LIBRARY, SOURCE / "include") or _built() / "lib" / _LIBRARY
 
 
 def runner_path() -> Path:
     """The `moshi_runner` program, built if need be."""
-    return ready_program(_PROGRAM) or _built() / _PROGRAM
+    return ready_program(_PROGRAM) or _built() / "bin" / _PROGRAM
+
+
+def write_sdk(output_dir: str | Path) -> None:
+    """Makes `output_dir` the SDK of the runner that this package uses."""
+    with sdk.staged_sdk(output_dir) as staged:
+        source = ready_folder() or _built()
+        if (source / "cmake_install.cmake").is_file():
+            toolchain.install(source, staged)
+        else:
+            sdk.copy_sdk(source, staged)
+        if not sdk.is_whole(staged):
+            raise MoshiError(
+                f"{VARIABLE} names {source}, which is neither an SDK nor a build of "
+                f"{SOURCE} itself; name one, or unset it"
+            )
 
 
 def build_project(source: Path, folder: Path, options: Sequence[str] = ()) -> None:
     """Configures and builds a CMake project that uses the executorch wheel."""
-    import cmake
-    import ninja
-
-    _require_compiler()
-    program = str(Path(cmake.CMAKE_BIN_DIR) / "cmake")
-    configure = [
-        *(program, "-S", str(source), "-B", str(folder), "-G", "Ninja"),
-        f"-DCMAKE_MAKE_PROGRAM={Path(ninja.BIN_DIR) / 'ninja'}",
-        f"-DCMAKE_PREFIX_PATH={_executorch_folder()}",
-        "-DCMAKE_BUILD_TYPE=Release",
-        *options,
-    ]
-    for command in (configure, [program, "--build", str(folder)]):
-        status, output = _run(command)
-        if status:
-            if os.strerror(errno.ENOSPC).encode() in output:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            log = folder.with_name(f"{folder.name}.log")
-            log.write_bytes(output)
-            raise MoshiError(
-                f"the runner did not build; the compiler's output is in {log}"
-            )
-
-
-def _run(command: Sequence[str]) -> tuple[int, bytes]:
-    """If we are interrupted, the compilers end before their folder is removed."""
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        try:
-            output, _ = process.communicate()
-        except BaseException:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
-                process.communicate()
-            raise
-    return process.returncode, output
-
-
-def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+    wheel = f"-DCMAKE_PREFIX_PATH={_executorch_folder()}"
+    toolchain.build(source, folder, [wheel, *options])
 
 
 @cache
 def _built() -> Path:
-    root = cache_folder()
-    folder = root.resolve() / f"runner-{_fingerprint()}"
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+    name, compiler = f"runner-{_fingerprint()}", toolchain.compiler()
+    folder = root.resolve() / f"{name}-{_digest(compiler)}"
     try:
-        if not _is_whole(folder):
+        # With the compiler gone, what it built still runs.
+        if not compiler and (
+            kept := list(filter(sdk.is_whole, folder.parent.glob(f"{name}-*")))
+        ):
+            return max(kept, key=os.path.getmtime)
+        if not sdk.is_whole(folder):
             root.mkdir(parents=True, exist_ok=True)
             _build_once(folder)
     except OSError as error:
@@ -109,12 +88,6 @@ def _built() -> Path:
     return folder
 
 
-def _is_whole(folder: Path) -> bool:
-    """A cache cleaner may take one file, and a power cut may leave one empty."""
-    files = (folder / _LIBRARY, folder / _PROGRAM)
-    return all(path.is_file() and path.stat().st_size for path in files)
-
-
 def _build_once(folder: Path) -> None:
     lock = FileLock(folder.with_name("build.lock"))
     try:
@@ -123,7 +96,7 @@ def _build_once(folder: Path) -> None:
         _log.warning("Waiting for another build of the runner ...")
         lock.acquire()
     try:
-        if not _is_whole(folder):
+        if not sdk.is_whole(folder):
             # With the lock held, a work folder is what a killed build left.
             for path in (folder, *folder.parent.glob(f"{_WORK}*")):
                 shutil.rmtree(path, ignore_errors=True)
@@ -134,13 +107,11 @@ def _build_once(folder: Path) -> None:
 
 def _build(folder: Path) -> None:
     _log.warning("Building the C++ runner, once ...")
-    with tempfile.TemporaryDirectory(prefix=_WORK, dir=folder.parent) as work:
-        build_project(SOURCE, Path(work), _backend_options())
-        staged = Path(work) / "staged"
-        staged.mkdir()
-        for name in (_LIBRARY, _PROGRAM):
-            shutil.copy2(Path(work) / name, staged)
-        staged.rename(folder)
+    with tempfile.TemporaryDirectory(prefix=_WORK, dir=folder.parent) as name:
+        work = Path(name)
+        build_project(SOURCE, work, _backend_options())
+        toolchain.install(work, work / "staged")
+        (work / "staged").rename(folder)
 
 
 def _backend_options() -> list[str]:
@@ -155,13 +126,19 @@ def _backend_options() -> list[str]:
 
 
 def _fingerprint() -> str:
-    # The library finds ExecuTorch by its path, so that is part of the key.
-    identity = f"{importlib.metadata.version('executorch')} {_executorch_folder()}"
-    digest = hashlib.sha256(" ".join([identity, *_backend_options()]).encode())
-    for path in sorted(SOURCE.rglob("*")):
-        if path.suffix in (".cmake", ".cpp", ".h", ".txt"):
-            digest.update(str(path.relative_to(SOURCE)).encode() + path.read_bytes())
-    return digest.hexdigest()[:16]
+    """All that a build depends on but the compiler. Machines may share a home."""
+    wheel = (_executorch_folder(), importlib.metadata.version("executorch"))
+    machine = (sys.platform, platform.machine(), platform.libc_ver())
+    sources = [
+        (path.relative_to(SOURCE), hashlib.sha256(path.read_bytes()).digest())
+        for path in sorted(SOURCE.rglob("*"))
+        if path.suffix in (".cmake", ".cpp", ".h", ".in", ".txt")
+    ]
+    return _digest((wheel, machine, _backend_options(), sources))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
 
 
 def _executorch_folder() -> Path:
@@ -169,29 +146,7 @@ def _executorch_folder() -> Path:
     for folder in map(Path, spec and spec.submodule_search_locations or []):
         if (folder / "share" / "cmake").is_dir():
             return folder
-    raise MoshiError("the runner needs the executorch wheel: pip install executorch")
-
-
-def _compiler_runs(name: str) -> bool:
-    # macOS has a c++ that only offers to install one.
-    found = shutil.which(name)
-    return bool(
-        found
-        and not subprocess.run([found, "--version"], capture_output=True).returncode
+    raise MoshiError(
+        f"there is no runner: set {VARIABLE} to an SDK's folder, or have one built "
+        "here with `pip install --no-deps executorch cmake ninja`"
     )
-
-
-def _require_compiler() -> None:
-    if sys.platform == "win32":
-        raise MoshiError("the runner builds on Linux and macOS; on Windows, use WSL")
-    chosen = os.environ.get("CXX", "").split()[:1]
-    if not any(map(_compiler_runs, chosen or ["c++", "g++", "clang++"])):
-        cure = (
-            "xcode-select --install"
-            if sys.platform == "darwin"
-            else "`sudo apt install g++` or `sudo dnf install gcc-c++`"
-        )
-        found = f"CXX={chosen[0]} was not found" if chosen else "none was found"
-        raise MoshiError(
-            f"the runner needs a C++17 compiler, and {found}; install one: {cure}"
-        )
