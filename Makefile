@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+GOAL := demo
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 CPP_FILES = $(shell git ls-files '*.c' '*.cpp' '*.h')
 
@@ -30,14 +31,16 @@ clean:
 	rm -rf .venv build demo-output
 
 .venv/.product: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "The pinned versions need Python 3.11 or newer: make PYTHON=python3.11"; exit 1; }
+	@$(PYTHON) .ci/check_python.py $(GOAL)
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
 	touch $@
 
+.venv/.dev: GOAL := test
+
 # Kyutai's package asks for an older torch than ExecuTorch does, and runs on this one.
 .venv/.dev: .venv/.product
+	@$(BIN)/python .ci/check_python.py $(GOAL)
 	$(INSTALL) --editable '.[dev]'
 	$(INSTALL) --no-deps moshi
 	touch $@
