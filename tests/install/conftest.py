@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from .support import Environment, run
+from .support import ROOT, Environment, run
 
 
 @pytest.fixture(scope="session")

@@ -65,10 +65,14 @@ def build_project(source: Path, folder: Path, options: Sequence[str] = ()) -> No
     toolchain.build(source, folder, [wheel, *options])
 
 
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+
+
 @cache
 def _built() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("EXECUTORCH_MOSHI_CACHE") or home / "executorch-moshi")
+    root = cache_folder()
     name, compiler = f"runner-{_fingerprint()}", toolchain.compiler()
     folder = root.resolve() / f"{name}-{_digest(compiler)}"
     try:
