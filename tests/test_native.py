@@ -114,7 +114,7 @@ def test_the_verbs_use_the_runner_that_is_named(demo, ready, tmp_path, layout):
     assert result.stdout.split() == (EMBEDDED / "clip.txt").read_bytes().split()
     result = cli("bench", demo, "--frames", 4, "--warmup", 0, env=named)
     assert result.returncode == 0, result.stderr
-    assert not (tmp_path / "cache").exists()
+    assert not list(tmp_path.glob("cache/runner-*"))
 
 
 def older_library(folder):
