@@ -1,0 +1,23 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The `pull` verb."""
+
+from tqdm import tqdm
+
+from ..common.download import download
+from .console import say
+
+
+def main(source: str, output_dir: str, revision: str | None, timeout: float) -> None:
+    # With `disable` None, only a terminal gets a bar.
+    with tqdm(unit="B", unit_scale=True, leave=False, disable=None) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        is_new = download(source, output_dir, revision, timeout, show)
+    say(f"Wrote {output_dir}." if is_new else f"{output_dir} is up to date.")

@@ -1,0 +1,250 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Downloads a bundle. docs/delivery.md has the rules, which the apps keep too."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import requests
+
+from .bundle import MANIFEST, check_bundle, read_manifest, staged_bundle
+from .checksums import check_file
+from .errors import MoshiError, keyword
+from .limits import MAX_FILE_BYTES
+
+_WAITS = (0.25, 0.5, 1, 2)  # seconds, after each try in a row that gets no further
+_WHICH_ADDRESS = f"give a hub id, or the address of the folder that holds {MANIFEST}"
+
+
+class _Setback(Exception):
+    """Another try may do better."""
+
+
+class _Server:
+    """Where a bundle is served. The query, which may be a signature, is never shown."""
+
+    def __init__(self, source: str, revision: str | None, timeout: float) -> None:
+        self._timeout = timeout
+        # A range counts the bytes that are sent, so they must be the file's own.
+        self._headers = {"Accept-Encoding": "identity"}
+        self._private = "it is private, or the address has expired"
+        self._absent = _WHICH_ADDRESS
+        url = source.strip().partition("#")[0]
+        if url.lower().startswith(("http://", "https://")):
+            if revision:
+                raise MoshiError(f"{keyword('revision')} is for hub ids, not addresses")
+        else:
+            url = self._on_the_hub(url, revision)
+        folder, mark, query = url.partition("?")
+        self._folder = folder.removesuffix(f"/{MANIFEST}").rstrip("/")
+        self._query = mark + query
+
+    def _on_the_hub(self, name: str, revision: str | None) -> str:
+        import huggingface_hub as hub
+        from huggingface_hub.utils import build_hf_headers
+
+        try:
+            url = hub.hf_hub_url(name, MANIFEST, revision=revision)
+        except ValueError:
+            url = ""
+        if not url or "/" not in name:
+            raise MoshiError(
+                f"{name} is neither an https:// address nor a hub id (owner/name)"
+            )
+        if hub.constants.HF_HUB_OFFLINE:
+            raise MoshiError(f"cannot download {name} while HF_HUB_OFFLINE is set")
+        # requests leaves the token behind when it is redirected to another server.
+        self._headers |= build_hf_headers()
+        self._private = (
+            "check the spelling; if it is private or gated, run `hf auth login` "
+            "and accept its terms"
+        )
+        self._absent = "check the name and revision; a checkpoint needs `export`"
+        return url
+
+    def shown(self, name: str) -> str:
+        return f"{self._folder}/{name}"
+
+    def refusal(self, name: str, reason: str) -> MoshiError:
+        return MoshiError(f"cannot download {self.shown(name)}: {reason}")
+
+    def fetch(self, path: Path, size: int | None, show: Callable[[int], None]) -> None:
+        """Completes `path`. One of unknown `size` is started again at each try."""
+        furthest, waits = _size(path), iter(_WAITS)
+        while True:
+            try:
+                return self._try(path, size, show)
+            except _Setback as setback:
+                if size and _size(path) > furthest:
+                    furthest, waits = _size(path), iter(_WAITS)
+                elif wait := next(waits, None):
+                    time.sleep(wait)
+                else:
+                    raise self.refusal(
+                        path.name, f"{setback}; try again, and it goes on from here"
+                    ) from setback
+
+    def _try(self, path: Path, size: int | None, show: Callable[[int], None]) -> None:
+        start = _size(path) if size else 0
+        try:
+            with requests.get(
+                f"{self._folder}/{quote(path.name)}{self._query}",
+                headers=self._headers | ({"Range": f"bytes={start}-"} if start else {}),
+                timeout=self._timeout,
+                stream=True,
+            ) as reply:
+                self._check(reply, path, start)
+                resumes = start and reply.status_code == 206
+                with path.open("ab" if resumes else "wb") as file:
+                    for block in reply.iter_content(1 << 16):
+                        file.write(block)
+                        if file.tell() > (MAX_FILE_BYTES if size is None else size):
+                            path.unlink()
+                            raise self.refusal(
+                                path.name,
+                                "the server sends more than it can be; publish it again",
+                            )
+                        show(file.tell())
+        except requests.TooManyRedirects as error:
+            raise self.refusal(path.name, "it redirects without end") from error
+        except ValueError as error:  # what requests makes of a malformed address
+            raise self.refusal(path.name, f"bad address; {_WHICH_ADDRESS}") from error
+        except requests.RequestException as error:
+            raise _Setback(_first_cause(error)) from error
+        if size and _size(path) < size:
+            raise _Setback("it ends early")
+
+    def _check(self, reply: requests.Response, path: Path, start: int) -> None:
+        status, part = reply.status_code, reply.headers.get("Content-Range", "")
+        if status == 200 or (status == 206 and part.startswith(f"bytes {start}-")):
+            return
+        if status in (206, 416):
+            path.unlink(missing_ok=True)
+            raise _Setback("the server sent another part than was asked for")
+        if status >= 500 or status in (408, 429):
+            raise _Setback(f"HTTP {status}")
+        absent = self._absent if path.name == MANIFEST else "publish the whole bundle"
+        cure = {401: self._private, 403: self._private, 404: absent}.get(status)
+        raise self.refusal(path.name, f"HTTP {status}" + f"; {cure}" * bool(cure))
+
+
+def _first_cause(error: BaseException) -> str:
+    """The layers above it add only the address, with its query."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return str(error)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def download(
+    source: str,
+    output_dir: str | Path,
+    revision: str | None = None,
+    timeout: float = 30,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> bool:
+    """Puts the bundle at an address or a hub id in `output_dir`, whole or not at all.
+
+    It goes on from where an earlier call stopped. False if the bundle was there already.
+    """
+    if not 0 < timeout <= 3600:
+        raise MoshiError(
+            f"{keyword('timeout')} must be above 0 and at most 3600 seconds"
+        )
+    server = _Server(source, revision, timeout)
+    text, listing = _manifest(server)
+    target = Path(os.path.realpath(output_dir))
+    with suppress(OSError, MoshiError):
+        if (target / MANIFEST).read_bytes() == text:
+            check_bundle(target)
+            return False
+    with staged_bundle(output_dir) as staged:
+        parts = target.with_name(f".{target.name}.downloading")
+        parts.mkdir(exist_ok=True)
+        if parts.is_symlink():
+            raise MoshiError(f"{parts} is in the download's way; remove it")
+        try:
+            _gather(server, listing, parts, progress)
+            for name in listing:
+                (parts / name).rename(staged / name)
+        finally:
+            with suppress(OSError):  # it holds something to go on from
+                parts.rmdir()
+        (staged / MANIFEST).write_bytes(text)
+    return True
+
+
+def _manifest(server: _Server) -> tuple[bytes, dict[str, Any]]:
+    """Its bytes, and its checksums."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, MANIFEST)
+        server.fetch(path, None, lambda _: None)
+        text = path.read_bytes()
+        if b'"programs"' not in text:
+            raise server.refusal(MANIFEST, f"it is no manifest; {_WHICH_ADDRESS}")
+        try:
+            manifest = read_manifest(folder)
+        except MoshiError as error:
+            message = str(error).replace(str(path), server.shown(MANIFEST))
+            raise MoshiError(message) from error
+    listing = manifest.get("checksums", {})
+    for name in [each["file"] for each in manifest["programs"]] + manifest["files"]:
+        if name not in listing:
+            raise server.refusal(
+                MANIFEST, f"{name} has no checksum; export the bundle again"
+            )
+    return text, listing
+
+
+def _gather(
+    server: _Server,
+    listing: dict[str, Any],
+    parts: Path,
+    progress: Callable[[int, int], None],
+) -> None:
+    for path in parts.iterdir():
+        if path.name not in listing or _size(path) > listing[path.name]["bytes"]:
+            path.unlink()  # another bundle left it
+    total = sum(entry["bytes"] for entry in listing.values())
+    needed = total - sum(map(_size, parts.iterdir()))
+    if needed > (room := shutil.disk_usage(parts).free):
+        raise MoshiError(
+            f"the bundle needs {needed / 1e6:,.0f} MB of storage in {parts.parent}, and "
+            f"{room / 1e6:,.0f} MB is free; make room first"
+        )
+    done = 0
+
+    def show(size: int) -> None:
+        progress(done + size, total)
+
+    for name, entry in listing.items():
+        _take(server, parts / name, entry, show)
+        show(entry["bytes"])
+        done += entry["bytes"]
+
+
+def _take(
+    server: _Server, path: Path, entry: dict[str, Any], show: Callable[[int], None]
+) -> None:
+    # Twice, since the first time it may have begun as an earlier bundle's file.
+    for _ in range(2):
+        if not path.exists() or _size(path) < entry["bytes"]:
+            server.fetch(path, entry["bytes"], show)
+        try:
+            return check_file(path, entry)
+        except MoshiError:
+            path.unlink()
+    raise server.refusal(path.name, "it does not match its checksum; publish it again")
