@@ -13,16 +13,14 @@ import shutil
 import sys
 from pathlib import Path
 
-import soundfile
-
+from ..common.audio import load_audio
 from ..common.errors import MoshiError
 from ..common.source import EMBEDDED
 from ..export_moshi import export
 
 
 def add_clip(bundle: Path) -> None:
-    pcm, _ = soundfile.read(EMBEDDED / "clip.wav", dtype="float32")
-    pcm.astype("<f4").tofile(bundle / "clip.f32")
+    load_audio(EMBEDDED / "clip.wav").astype("<f4").tofile(bundle / "clip.f32")
     shutil.copyfile(EMBEDDED / "clip.txt", bundle / "clip.txt")
 
 

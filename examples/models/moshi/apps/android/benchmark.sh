@@ -19,7 +19,8 @@ usage: benchmark.sh [--build-dir DIR] [--json FILE] BUNDLE [moshi_runner flags]
   --json FILE       also keep the result, with every frame's time
 
 ANDROID_SERIAL chooses among several phones. PYTHON is the Python that has
-executorch-moshi; the default is the one in .venv. QNN_SDK_ROOT adds QNN.
+executorch-moshi; the default is the one in .venv. QNN_SDK_ROOT adds QNN, and
+MOSHI_VULKAN=ON adds Vulkan.
 END
 }
 
@@ -45,7 +46,8 @@ build_runner() {
   [ -z "${QNN_SDK_ROOT:-}" ] || qnn=ON
   cmake -S "$here/moshi/src/main/cpp" -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_TOOLCHAIN_FILE="$toolchain" -DANDROID_ABI=arm64-v8a -DANDROID_PLATFORM=android-28 \
-    -DPYTHON_EXECUTABLE="$python" -DMOSHI_QNN=$qnn -DQNN_SDK_ROOT="${QNN_SDK_ROOT:-}"
+    -DPYTHON_EXECUTABLE="$python" -DMOSHI_QNN=$qnn -DQNN_SDK_ROOT="${QNN_SDK_ROOT:-}" \
+    -DMOSHI_VULKAN="${MOSHI_VULKAN:-OFF}"
   cmake --build "$build" --target moshi_runner
 }
 

@@ -21,9 +21,8 @@ xcrun --sdk iphoneos --show-sdk-path >/dev/null 2>&1 ||
 python=$("$python" -c 'import cmake, ninja, sys; print(sys.executable)') ||
   fail "run 'make demo' first, or set PYTHON to the Python that has executorch-moshi"
 
-version=$("$python" -c 'import importlib.metadata as m; print(m.version("executorch").split("+")[0])')
-grep -qF "\"swiftpm-$version\"" "$here/Moshi/Package.swift" ||
-  fail "the executorch wheel is $version; set wheelBranch in Moshi/Package.swift to swiftpm-$version"
+branch=${EXECUTORCH_BRANCH:-$("$python" "$here/../versions.py" executorch-branch)}
+sed "s|@EXECUTORCH_BRANCH@|$branch|" "$here/Moshi/Package.swift.in" >"$here/Moshi/Package.swift"
 
 PATH=$("$python" -c 'import cmake, ninja; print(f"{cmake.CMAKE_BIN_DIR}:{ninja.BIN_DIR}")'):$PATH
 libraries=()

@@ -7,20 +7,12 @@
 
 // Describes and imports bundles. docs/bundle.md has the format.
 
-#include <algorithm>
-#include <map>
-
 #include "bundle/json.h"
 #include "bundle/manifest.h"
-#include "support.h"
+#include "folders.h"
 
 namespace moshi::app {
 namespace {
-
-namespace fs = std::filesystem;
-
-constexpr const char* kManifest = "manifest.json";
-constexpr int64_t kRuntimeBytes = 25000000; // as in info.py
 
 [[noreturn]] void damaged(const std::string& what) {
   throw Failure{
@@ -53,24 +45,6 @@ double weight_bytes(const Json& manifest) {
   double sum = 0;
   for (const Json& program : manifest["programs"].items) {
     sum += bytes_in(program, "bytes");
-  }
-  return sum;
-}
-
-double cache_bytes(const Json& manifest) {
-  // Programs that name the same cache share it.
-  std::map<std::string, double> caches;
-  double sum = 0;
-  for (const Json& program : manifest["programs"].items) {
-    sum += bytes_in(program, "voice_bytes");
-    if (const auto& inputs = program["inputs"].items; !inputs.empty()) {
-      const std::string& named = program["cache"].string;
-      double& size = caches[named.empty() ? inputs.back().string : named];
-      size = std::max(size, bytes_in(program, "cache_bytes"));
-    }
-  }
-  for (const auto& cache : caches) {
-    sum += cache.second;
   }
   return sum;
 }
@@ -108,22 +82,14 @@ void stage(const fs::path& folder, moshi_app_copier copy, void* context) {
   };
   take(kManifest);
   const Json manifest = manifest_in(folder);
-  const auto room = static_cast<double>(fs::space(folder).available);
-  if (const double needed = weight_bytes(manifest); needed > room) {
-    throw Failure{
-        MOSHI_ERROR_MEMORY,
-        "the bundle takes " + size_text(needed) + " of storage, and " +
-            size_text(room) + " is free; make room first"};
-  }
+  require_room(folder, weight_bytes(manifest));
   for (const Json& name : manifest["files"].items) {
     if (!fs::exists(folder / file_name(name))) {
       take(name.string);
     }
   }
   check_programs(folder, manifest);
-  if (!read_manifest(folder.string()).ok()) {
-    throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
-  }
+  checked(moshi_check_bundle(folder.c_str()));
 }
 
 /// Removes a folder when it comes and when it goes.
@@ -138,34 +104,12 @@ struct Scratch {
   const fs::path path;
 };
 
-void import(fs::path destination, moshi_app_copier copy, void* context) {
-  destination = fs::absolute(destination).lexically_normal();
-  if (!destination.has_filename()) {
-    destination = destination.parent_path();
-  }
-  const bool replaces = fs::exists(destination);
-  if (replaces && !fs::exists(destination / kManifest) &&
-      !(fs::is_directory(destination) && fs::is_empty(destination))) {
-    throw Failure{
-        MOSHI_ERROR_ARGUMENT,
-        destination.string() + " exists and is not a bundle; choose another"};
-  }
-  const Scratch staged(destination.string() + ".importing");
+void import(const char* destination, moshi_app_copier copy, void* context) {
+  const fs::path place = place_for_bundle(destination);
+  const Scratch staged(place.string() + ".importing");
   fs::create_directories(staged.path);
   stage(staged.path, copy, context);
-
-  const Scratch old(destination.string() + ".replaced");
-  if (replaces) {
-    fs::rename(destination, old.path);
-  }
-  try {
-    fs::rename(staged.path, destination);
-  } catch (const fs::filesystem_error&) {
-    if (replaces) {
-      fs::rename(old.path, destination);
-    }
-    throw;
-  }
+  put_in_place(staged.path, place);
 }
 
 } // namespace
@@ -184,8 +128,9 @@ moshi_status moshi_app_describe(const char* folder, moshi_app_bundle* bundle) {
     bundle->task = manifest["task"].string.c_str();
     bundle->backend = manifest["backend"].string.c_str();
     bundle->attribution = attribution.c_str();
-    bundle->memory_bytes = kRuntimeBytes +
-        static_cast<int64_t>(weight_bytes(manifest) + cache_bytes(manifest));
+    int64_t mapped = 0, owned = 0;
+    checked(moshi_bundle_memory(folder, &mapped, &owned));
+    bundle->memory_bytes = mapped + owned;
   });
 }
 

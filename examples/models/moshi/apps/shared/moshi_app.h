@@ -27,7 +27,7 @@ typedef struct moshi_app_bundle {
   const char* task; /* as in moshi_info */
   const char* backend;
   const char* attribution;
-  int64_t memory_bytes; /* what the `info` verb predicts */
+  int64_t memory_bytes; /* the sum of moshi_bundle_memory */
 } moshi_app_bundle;
 
 /* Describes the bundle in `folder`, without loading it. */
@@ -53,6 +53,55 @@ moshi_app_import(const char* destination, moshi_app_copier copy, void* context);
 /* The same, from a folder. */
 MOSHI_API moshi_status
 moshi_app_import_folder(const char* destination, const char* source);
+
+/*
+ * A download, for which the caller makes the HTTP requests. For each that _next
+ * gives, pass the reply's head to _reply and its body to _write, until either
+ * returns 0. One thread at a time may call these. docs/delivery.md has the
+ * rules.
+ */
+typedef struct moshi_app_download moshi_app_download;
+
+typedef struct moshi_app_request {
+  const char* url; /* lasts until the download's next call */
+  int64_t from; /* above 0, ask for the range from this byte on */
+  int32_t wait_ms; /* before asking */
+} moshi_app_request;
+
+/* `url` is the folder that holds manifest.json. */
+MOSHI_API moshi_status moshi_app_download_open(
+    const char* url,
+    const char* destination,
+    moshi_app_download** download);
+
+/*
+ * Gives the next request, or MOSHI_END once the bundle is in place as after
+ * moshi_app_import. `problem` is why the last connection failed, or "". With
+ * MOSHI_ERROR_RUNTIME, another download later may succeed.
+ */
+MOSHI_API moshi_status moshi_app_download_next(
+    moshi_app_download* download,
+    const char* problem,
+    moshi_app_request* request);
+
+/* After any redirects. An absent header is "", or -1. */
+MOSHI_API int32_t moshi_app_download_reply(
+    moshi_app_download* download,
+    int32_t status,
+    const char* content_range,
+    int64_t content_length);
+
+MOSHI_API int32_t moshi_app_download_write(
+    moshi_app_download* download,
+    const void* data,
+    size_t size);
+
+/* In bytes. Both are 0 until the manifest has come. */
+MOSHI_API int64_t moshi_app_download_done(const moshi_app_download* download);
+MOSHI_API int64_t moshi_app_download_total(const moshi_app_download* download);
+
+/* What has come stays for the next download. `download` may be NULL. */
+MOSHI_API void moshi_app_download_close(moshi_app_download* download);
 
 /*
  * Runs the bundle in `folder` on the clip.f32 beside it, and fails unless it

@@ -35,6 +35,9 @@ final class Controller {
   private var audio: AnyObject?
   private var bench: Benchmark?
   private var finished = false
+  /// A download holds the queue, so it is not stopped by a command.
+  private let stopping = NSLock()
+  private var stopsDownload = false
 
   /// Runs the self-test, and then takes the imported bundle if there is one. `listener` is called
   /// on the controller's queue, after each change.
@@ -61,6 +64,25 @@ final class Controller {
       try platform.reading(picked) { try ModelBundle.install(from: $0, to: imported()) }
       try select(imported())
       ready("Imported.")
+    }
+  }
+
+  /// The app's only use of the network.
+  func download(_ address: String) {
+    stopping.withLock { stopsDownload = false }
+    post { [self] in
+      guard screen.phase == .ready else { return }
+      guard let url = URL(string: address.trimmingCharacters(in: .whitespacesAndNewlines)) else {
+        throw MoshiError(.argument, "\"\(address)\" is not an https:// address")
+      }
+      screen.phase = .downloading
+      screen.message = ""
+      do {
+        try select(ModelBundle.download(from: url, to: imported(), progress: showDownload).folder)
+        ready("Downloaded.")
+      } catch is CancellationError {
+        ready("Stopped. Download it again to go on from here.")
+      }
     }
   }
 
@@ -99,6 +121,7 @@ final class Controller {
 
   /// Ends the input, so that a translation can finish its sentence. A second call cuts it off.
   func stop() {
+    stopping.withLock { stopsDownload = true }
     post { [self] in
       if screen.phase == .running && !finished {
         try finishInput()
@@ -130,6 +153,17 @@ final class Controller {
     }
   }
 
+  private func showDownload(done: Int64, total: Int64) throws {
+    // At the end the new bundle is in place, and it is too late.
+    if stopping.withLock({ stopsDownload }) && (done < total || total == 0) {
+      throw CancellationError()
+    }
+    let megabytes = (total + 999_999) / 1_000_000
+    screen.message =
+      total == 0 ? "Connecting…" : "Downloading: \(100 * done / total)% of \(megabytes) MB"
+    listener(screen)
+  }
+
   private func imported() throws -> URL {
     try platform.storage().appendingPathComponent("model")
   }
@@ -159,6 +193,7 @@ final class Controller {
     busy("Loading the model…")
     let loaded = try Session(bundle: bundle.folder)
     session = loaded
+    screen.warning = [screen.warning, loaded.warning].filter { !$0.isEmpty }.joined(separator: "\n")
     screen.takesText = screen.speaksText || loaded.takesPrompt
     return loaded
   }

@@ -18,6 +18,9 @@ struct MainView: View {
   @State private var picksVoice = false
   @State private var isTelling = false
   @State private var notice = ""
+  @State private var isAsking = false
+  /// Kept, so that a download can go on after the app was ended.
+  @AppStorage("address") private var address = ""
   @FocusState private var isTyping: Bool
 
   private var screen: Screen { model.screen }
@@ -46,6 +49,16 @@ struct MainView: View {
     } message: {
       Text(notice)
     }
+    .alert("The bundle's address", isPresented: $isAsking) {
+      TextField("Address", text: $address)
+        .keyboardType(.URL)
+        .textInputAutocapitalization(.never)
+        .autocorrectionDisabled()
+      Button("Download") { model.controller.download(address) }
+      Button("Cancel", role: .cancel) {}
+    } message: {
+      Text(verbatim: "Such as https://huggingface.co/OWNER/NAME/resolve/main")
+    }
   }
 
   private var results: some View {
@@ -73,6 +86,9 @@ struct MainView: View {
       }
       HStack {
         Button("Import") { pick(voice: false) }.disabled(screen.phase != .ready)
+        Button("Download") { isAsking = true }.disabled(screen.phase != .ready)
+      }
+      HStack {
         Button("Benchmark") { model.controller.benchmark() }.disabled(!screen.canLoad)
         Button("Credits") { tell(screen.attribution) }.disabled(screen.model.isEmpty)
       }

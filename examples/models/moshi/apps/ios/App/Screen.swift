@@ -10,6 +10,7 @@ struct Screen {
   enum Phase {
     /// Testing, importing or loading.
     case busy
+    case downloading
     case ready
     case running
     /// The stream is open, and the audio device is not.

@@ -21,6 +21,12 @@ execute_process(
   OUTPUT_VARIABLE _headers
   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY
 )
+execute_process(
+  COMMAND "${PYTHON_EXECUTABLE}" "${_apps}/versions.py" executorch
+  OUTPUT_VARIABLE executorch_VERSION
+  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY
+)
+include("${_runner}/cmake/versions.cmake")
 include("${_apps}/shared/sentencepiece.cmake")
 
 file(GLOB _sources CONFIGURE_DEPENDS "${_apps}/shared/*.cpp")

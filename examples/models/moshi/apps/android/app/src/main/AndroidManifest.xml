@@ -8,6 +8,8 @@
 <manifest xmlns:android="http://schemas.android.com/apk/res/android">
   <uses-permission android:name="android.permission.RECORD_AUDIO" />
   <uses-permission android:name="android.permission.MODIFY_AUDIO_SETTINGS" />
+  <!-- Only to download a bundle. -->
+  <uses-permission android:name="android.permission.INTERNET" />
 
   <application
       android:allowBackup="false"

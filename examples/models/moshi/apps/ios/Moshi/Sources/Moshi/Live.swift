@@ -97,6 +97,16 @@ public final class Live {
     }
   }
 
+  /// As `poll`, but it waits for an event. None comes after `.end`.
+  public func take() throws -> Event {
+    while true {
+      if let event = try poll() {
+        return event
+      }
+      Thread.sleep(forTimeInterval: 0.01)
+    }
+  }
+
   public func stats() throws -> moshi_live_stats {
     var stats = moshi_live_stats()
     try check(moshi_live_get_stats(pointer, &stats))

@@ -17,29 +17,58 @@ public struct ModelBundle {
   public let attribution: String
   /// What the `info` verb predicts.
   public let memoryBytes: Int64
+  /// The part of that which is the files' own pages. The system can take these back.
+  public let mappedBytes: Int64
+  /// The rest.
+  public let privateBytes: Int64
 
   public init(folder: URL) throws {
     var bundle = moshi_app_bundle()
-    try check(moshi_app_describe(folder.path, &bundle))
+    try Moshi.check(moshi_app_describe(folder.path, &bundle))
     self.folder = folder
     model = string(bundle.model)
     task = string(bundle.task)
     backend = string(bundle.backend)
     attribution = string(bundle.attribution)
     memoryBytes = bundle.memory_bytes
+    var memory: (mapped: Int64, owned: Int64) = (0, 0)
+    try Moshi.check(moshi_bundle_memory(folder.path, &memory.mapped, &memory.owned))
+    (mappedBytes, privateBytes) = memory
   }
 
   /// Copies a bundle to `folder`, in place of the one there, which a failure leaves alone.
   public static func install(from source: URL, to folder: URL) throws {
-    try check(moshi_app_import_folder(folder.path, source.path))
+    try Moshi.check(moshi_app_import_folder(folder.path, source.path))
+  }
+
+  /// Downloads the bundle whose manifest.json is in the folder at `url`, in place of the one in
+  /// `folder`, which a failure leaves alone. It goes on from where an earlier call stopped, and
+  /// fetches only the manifest if that bundle is there already. After an error of the kind
+  /// `.runtime`, a later call may succeed.
+  ///
+  /// It waits, so keep it off the main thread. A connection that is silent for `stallSeconds` is made
+  /// again. `progress` gets the bytes done and in all, on this thread; what it throws ends the
+  /// download.
+  @discardableResult
+  public static func download(
+    from url: URL, to folder: URL, stallSeconds: Double = 30,
+    progress: (Int64, Int64) throws -> Void = { _, _ in }
+  ) throws -> ModelBundle {
+    try Download().run(url, folder, stallSeconds: stallSeconds, progress: progress)
+    return try ModelBundle(folder: folder)
   }
 
   /// Translates the clip in a folder that apps/prepare.py wrote. Returns a line that says so, or
   /// throws if the result is wrong.
   public static func selfTest(folder: URL) throws -> String {
     var report: UnsafePointer<CChar>?
-    try check(moshi_app_self_test(folder.path, &report))
+    try Moshi.check(moshi_app_self_test(folder.path, &report))
     return string(report)
+  }
+
+  /// Reads every byte, and throws if a file is not what was exported.
+  public func check() throws {
+    try Moshi.check(moshi_check_bundle(folder.path))
   }
 
   /// Empty if the bundle should fit.

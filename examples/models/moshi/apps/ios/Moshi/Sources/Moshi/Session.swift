@@ -26,6 +26,8 @@ public final class Session {
     public var threads: Int32 = 0
     /// The strength of guidance; 1 is none.
     public var cfgCoef: Float?
+    /// For synthesis and the codec: fewer codebooks. 0 takes all.
+    public var codebooks: Int32 = 0
 
     public init() {}
 
@@ -39,6 +41,7 @@ public final class Session {
       chosen.max_tail_seconds = maxTailSeconds
       chosen.threads = threads
       chosen.cfg_coef = cfgCoef ?? -1
+      chosen.codebooks = codebooks
       return chosen
     }
   }
@@ -55,6 +58,12 @@ public final class Session {
   public var frameSize: Int { Int(info.frame_size) }
   public var needsVoiceFiles: Bool { info.voice == MOSHI_VOICE_FILES.rawValue }
   public var takesPrompt: Bool { info.has_prompt != 0 }
+  /// What the user should be told, such as that the bundle is newer than the runner. Often "".
+  public let warning: String
+  /// The codes that `encode` gives for a frame.
+  public var inputCodebooks: Int { Int(info.input_codebooks) }
+  /// The codes that `decode` takes for a frame.
+  public var outputCodebooks: Int { Int(info.output_codebooks) }
 
   let handle: Handle
   private let info: moshi_info
@@ -71,6 +80,7 @@ public final class Session {
   init(_ handle: Handle) throws {
     var info = moshi_info()
     try check(handle.use { moshi_get_info($0, &info) })
+    warning = try handle.use { string(moshi_get_warning($0)) }
     self.handle = handle
     self.info = info
     taskName = string(info.task)
@@ -110,6 +120,30 @@ public final class Session {
       }
       return status == MOSHI_END ? .end : .needInput
     }
+  }
+
+  /// The encoder alone, on `frameSize` samples. Like `decode`, it advances the stream's state, so
+  /// give it the frames in order, and reset between recordings.
+  public func encode(_ frame: [Float]) throws -> [Int32] {
+    try require(frame.count, is: frameSize, "samples")
+    var codes = [Int32](repeating: 0, count: inputCodebooks)
+    try call { moshi_encode($0, frame, &codes) }
+    return codes
+  }
+
+  /// The decoder alone, on one frame's `outputCodebooks` codes.
+  public func decode(_ codes: [Int32]) throws -> [Float] {
+    if outputCodebooks > 0 {  // Otherwise the runner says that there is no decoder.
+      try require(codes.count, is: outputCodebooks, "codes")
+    }
+    var frame = [Float](repeating: 0, count: frameSize)
+    try call { moshi_decode($0, codes, &frame) }
+    return frame
+  }
+
+  /// For synthesis: from -4 to 4. 0 is the model's own pace, and more is faster.
+  public func setPace(_ pace: Float) throws {
+    try call { moshi_set_pace($0, pace) }
   }
 
   /// Starts a new stream, with the same seed, voice and prompt.
@@ -173,6 +207,12 @@ public final class Session {
       if borrower == live {
         borrower = nil
       }
+    }
+  }
+
+  private func require(_ count: Int, is expected: Int, _ unit: String) throws {
+    if count != expected {
+      throw MoshiError(.argument, "a frame is \(expected) \(unit), not \(count)")
     }
   }
 

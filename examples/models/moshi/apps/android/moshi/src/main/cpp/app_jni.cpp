@@ -50,6 +50,16 @@ MOSHI_JNI(jlong, describe)
   return bundle.memory_bytes;
 }
 
+MOSHI_JNI(jlong, mappedBytes)(JNIEnv* env, jclass, jbyteArray folder) {
+  int64_t mapped = 0, owned = 0;
+  ok(env, moshi_bundle_memory(Text(env, folder), &mapped, &owned));
+  return mapped;
+}
+
+MOSHI_JNI(void, checkBundle)(JNIEnv* env, jclass, jbyteArray folder) {
+  ok(env, moshi_check_bundle(Text(env, folder)));
+}
+
 MOSHI_JNI(jbyteArray, memoryWarning)
 (JNIEnv* env, jclass, jlong needed, jlong available) {
   return bytes(env, moshi_app_memory_warning(needed, available));

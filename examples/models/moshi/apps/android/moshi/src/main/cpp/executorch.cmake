@@ -5,19 +5,26 @@
 
 # Adds ExecuTorch from source, because its AAR has no C++ API.
 
-# Keep this at the version of the executorch wheel that exports the bundles.
 # Its optimised kernels include PyTorch's headers, and may need those of 2.14.
-set(MOSHI_EXECUTORCH_TAG v1.5.1 CACHE STRING "The release of ExecuTorch to clone")
+set(MOSHI_EXECUTORCH_TAG "" CACHE STRING "A release to clone, if not the exporter's")
 set(MOSHI_EXECUTORCH_SOURCE "" CACHE PATH "A checkout to use in its place")
+option(MOSHI_VULKAN "Add the Vulkan back end; needs the Vulkan SDK's glslc" OFF)
 
 set(_source "${MOSHI_EXECUTORCH_SOURCE}")
 if(NOT _source)
+  if(NOT MOSHI_EXECUTORCH_TAG)
+    execute_process(
+      COMMAND "${PYTHON_EXECUTABLE}" "${_apps}/versions.py" executorch-tag
+      OUTPUT_VARIABLE MOSHI_EXECUTORCH_TAG
+      OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY
+    )
+  endif()
+  find_program(MOSHI_GIT git REQUIRED NO_CMAKE_FIND_ROOT_PATH)
   # All variants share one clone. ExecuTorch insists on its folder's name.
   set(_home "${_apps}/android/.upstream/${MOSHI_EXECUTORCH_TAG}")
   set(_source "${_home}/executorch")
   file(LOCK "${_home}.lock")
   if(NOT EXISTS "${_source}")
-    find_program(MOSHI_GIT git REQUIRED NO_CMAKE_FIND_ROOT_PATH)
     file(REMOVE_RECURSE "${_home}/cloning")
     execute_process(
       COMMAND
@@ -34,6 +41,13 @@ if(NOT _source)
       WORKING_DIRECTORY "${_home}/cloning" COMMAND_ERROR_IS_FATAL ANY
     )
     file(RENAME "${_home}/cloning" "${_source}")
+  endif()
+  if(MOSHI_VULKAN)
+    execute_process(
+      COMMAND "${MOSHI_GIT}" submodule update --quiet --init --depth 1 --
+              backends/vulkan/third-party
+      WORKING_DIRECTORY "${_source}" COMMAND_ERROR_IS_FATAL ANY
+    )
   endif()
   file(LOCK "${_home}.lock" RELEASE)
 endif()
@@ -62,5 +76,6 @@ if(MOSHI_QNN AND NOT EXISTS "${QNN_SDK_ROOT}/include/QNN")
   message(FATAL_ERROR "QNN_SDK_ROOT is not Qualcomm's SDK: \"${QNN_SDK_ROOT}\"")
 endif()
 set(EXECUTORCH_BUILD_QNN ${MOSHI_QNN} CACHE BOOL "" FORCE)
+set(EXECUTORCH_BUILD_VULKAN ${MOSHI_VULKAN} CACHE BOOL "" FORCE)
 
 add_subdirectory("${_source}" executorch EXCLUDE_FROM_ALL)

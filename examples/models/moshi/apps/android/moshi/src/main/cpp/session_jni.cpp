@@ -34,6 +34,10 @@ auto entered(Function function, const Arguments&... arguments) {
 
 } // namespace
 
+MOSHI_JNI(jbyteArray, version)(JNIEnv* env, jclass) {
+  return bytes(env, moshi_version());
+}
+
 MOSHI_JNI(jlong, modelOpen)
 (JNIEnv* env, jclass, jbyteArray path, jint threads) {
   moshi_model* model = nullptr;
@@ -55,7 +59,8 @@ MOSHI_JNI(jlong, open)
  jlong seed,
  jfloat max_tail_seconds,
  jint threads,
- jfloat cfg_coef) {
+ jfloat cfg_coef,
+ jint codebooks) {
   moshi_options options = moshi_default_options();
   options.temperature = options.text_temperature = temperature;
   options.top_k = options.text_top_k = top_k;
@@ -63,6 +68,7 @@ MOSHI_JNI(jlong, open)
   options.max_tail_seconds = max_tail_seconds;
   options.threads = threads;
   options.cfg_coef = cfg_coef;
+  options.codebooks = codebooks;
   moshi_session* session = nullptr;
   ok(env,
      model ? entered(moshi_model_session, model_at(model), &options, &session)
@@ -85,10 +91,15 @@ MOSHI_JNI(jbyteArray, info)
       numbers,
       info.sample_rate,
       info.frame_size,
-      info.output_codebooks > 0,
+      info.output_codebooks,
       info.voice == MOSHI_VOICE_FILES,
-      info.has_prompt);
+      info.has_prompt,
+      info.input_codebooks);
   return bytes(env, info.task);
+}
+
+MOSHI_JNI(jbyteArray, warning)(JNIEnv* env, jclass, jlong session) {
+  return bytes(env, moshi_get_warning(session_at(session)));
 }
 
 MOSHI_JNI(void, push)
@@ -138,6 +149,30 @@ MOSHI_JNI(jbyteArray, pull)
   }
   put_numbers(env, numbers, status, output.samples, output.times.total);
   return bytes(env, status == MOSHI_OK ? output.text : "");
+}
+
+MOSHI_JNI(void, encode)
+(JNIEnv* env, jclass, jlong session, jfloatArray frame, jintArray array) {
+  const Samples pcm(env, frame, JNI_ABORT);
+  if (jint* codes =
+          pcm.data ? env->GetIntArrayElements(array, nullptr) : nullptr) {
+    ok(env, entered(moshi_encode, session_at(session), pcm.data, codes));
+    env->ReleaseIntArrayElements(array, codes, 0);
+  }
+}
+
+MOSHI_JNI(void, decode)
+(JNIEnv* env, jclass, jlong session, jintArray array, jfloatArray frame) {
+  const Samples pcm(env, frame, 0);
+  if (jint* codes =
+          pcm.data ? env->GetIntArrayElements(array, nullptr) : nullptr) {
+    ok(env, entered(moshi_decode, session_at(session), codes, pcm.data));
+    env->ReleaseIntArrayElements(array, codes, JNI_ABORT);
+  }
+}
+
+MOSHI_JNI(void, setPace)(JNIEnv* env, jclass, jlong session, jfloat pace) {
+  ok(env, moshi_set_pace(session_at(session), pace));
 }
 
 MOSHI_JNI(void, setVoiceFiles)

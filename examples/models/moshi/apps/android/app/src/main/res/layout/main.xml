@@ -56,6 +56,10 @@
 
     <LinearLayout style="@style/Row">
       <Button android:id="@+id/import_bundle" style="@style/Cell" android:text="@string/import_bundle" />
+      <Button android:id="@+id/download" style="@style/Cell" android:text="@string/download" />
+    </LinearLayout>
+
+    <LinearLayout style="@style/Row">
       <Button android:id="@+id/benchmark" style="@style/Cell" android:text="@string/benchmark" />
       <Button android:id="@+id/attribution" style="@style/Cell" android:text="@string/attribution" />
     </LinearLayout>

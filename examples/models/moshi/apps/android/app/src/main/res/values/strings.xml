@@ -6,9 +6,12 @@
   LICENSE file in the root directory of this source tree.
 -->
 <resources>
+  <string name="address">The bundle\'s address</string>
+  <string name="address_hint">https://huggingface.co/OWNER/NAME/resolve/main</string>
   <string name="app_name">Moshi</string>
   <string name="attribution">Credits</string>
   <string name="benchmark">Benchmark</string>
+  <string name="download">Download</string>
   <string name="import_bundle">Import</string>
   <string name="no_microphone">This model needs the microphone. Allow it in Settings, under Apps, Moshi, Permissions.</string>
   <string name="resume">Resume</string>

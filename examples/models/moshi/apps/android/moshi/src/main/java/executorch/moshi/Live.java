@@ -116,6 +116,15 @@ public final class Live implements Session.Borrower {
     return text == null ? null : new Event(text, numbers);
   }
 
+  /** As {@link #poll}, but it waits for an event. None comes after {@link Type#END}. */
+  public Event take() throws InterruptedException {
+    Event event;
+    while ((event = poll()) == null) {
+      Thread.sleep(10);
+    }
+    return event;
+  }
+
   public synchronized Stats stats() {
     double budgetMs = 1000.0 * session.frameSize / session.sampleRate;
     double[] numbers = new double[8];

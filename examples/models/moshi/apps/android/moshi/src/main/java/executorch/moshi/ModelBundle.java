@@ -19,6 +19,12 @@ public final class ModelBundle {
     InputStream open(String name) throws IOException;
   }
 
+  /** Called often, on the downloading thread. What it throws ends the download. */
+  public interface Progress {
+    /** Both are 0 until the manifest has come. */
+    void update(long doneBytes, long totalBytes);
+  }
+
   public final File folder;
   public final String model;
   public final String task;
@@ -28,10 +34,18 @@ public final class ModelBundle {
   /** What the {@code info} verb predicts. */
   public final long memoryBytes;
 
+  /** The part of that which is the files' own pages. The system can take these back. */
+  public final long mappedBytes;
+
+  /** The rest. */
+  public final long privateBytes;
+
   public ModelBundle(File folder) {
     byte[][] texts = new byte[4][];
     this.folder = folder;
     this.memoryBytes = Native.describe(Native.utf8(folder), texts);
+    this.mappedBytes = Native.mappedBytes(Native.utf8(folder));
+    this.privateBytes = memoryBytes - mappedBytes;
     this.model = Native.text(texts[0]);
     this.task = Native.text(texts[1]);
     this.backend = Native.text(texts[2]);
@@ -45,6 +59,28 @@ public final class ModelBundle {
   }
 
   /**
+   * Downloads the bundle whose manifest.json is in the folder at {@code url}, in place of the one in
+   * {@code folder}, which a failure leaves alone. It goes on from where an earlier call stopped, and
+   * fetches only the manifest if that bundle is there already. Interrupt the thread to stop it.
+   *
+   * @throws IOException if the network or a write fails, so that a later call may succeed
+   * @throws MoshiException if what is served is wrong, or there is no room for it
+   */
+  public static ModelBundle download(String url, File folder, Progress progress)
+      throws IOException {
+    return download(url, folder, progress, 30_000);
+  }
+
+  /** The same, where a connection that is silent for {@code stallMs} is made again. */
+  public static ModelBundle download(String url, File folder, Progress progress, int stallMs)
+      throws IOException {
+    try (Download download = new Download(url, folder, progress, stallMs)) {
+      download.run();
+    }
+    return new ModelBundle(folder);
+  }
+
+  /**
    * Installs what apps/prepare.py wrote, and translates its clip. Returns a line that says so, or
    * throws if the result is wrong.
    */
@@ -54,6 +90,11 @@ public final class ModelBundle {
       Native.copy(source, Native.utf8(name), Native.utf8(new File(folder, name)));
     }
     return Native.text(Native.selfTest(Native.utf8(folder)));
+  }
+
+  /** Reads every byte, and throws if a file is not what was exported. */
+  public void check() {
+    Native.checkBundle(Native.utf8(folder));
   }
 
   /** Empty if the bundle should fit. */

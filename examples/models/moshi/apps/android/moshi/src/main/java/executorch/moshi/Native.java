@@ -57,6 +57,8 @@ final class Native {
     }
   }
 
+  static native byte[] version();
+
   static native long modelOpen(byte[] path, int threads);
 
   static native void modelClose(long model);
@@ -70,11 +72,14 @@ final class Native {
       long seed,
       float maxTailSeconds,
       int threads,
-      float cfgCoef);
+      float cfgCoef,
+      int codebooks);
 
   static native void close(long session);
 
   static native byte[] info(long session, double[] numbers);
+
+  static native byte[] warning(long session);
 
   static native void push(long session, float[] pcm, int count);
 
@@ -91,6 +96,12 @@ final class Native {
   static native void cancel(long session);
 
   static native byte[] pull(long session, float[] pcm, double[] numbers);
+
+  static native void encode(long session, float[] frame, int[] codes);
+
+  static native void decode(long session, int[] codes, float[] frame);
+
+  static native void setPace(long session, float pace);
 
   static native void setVoiceFiles(long session, byte[][] paths);
 
@@ -118,9 +129,28 @@ final class Native {
 
   static native long describe(byte[] folder, byte[][] texts);
 
+  static native long mappedBytes(byte[] folder);
+
+  static native void checkBundle(byte[] folder);
+
   static native byte[] memoryWarning(long needed, long available);
 
   static native void importBundle(byte[] destination, ModelBundle.Source source) throws IOException;
+
+  static native long downloadOpen(byte[] url, byte[] folder);
+
+  /** The URL to ask for, or null at the end. */
+  static native byte[] downloadNext(long download, byte[] problem, double[] numbers);
+
+  static native boolean downloadReply(long download, int status, byte[] range, long length);
+
+  static native boolean downloadWrite(long download, byte[] data, int count);
+
+  static native long downloadDone(long download);
+
+  static native long downloadTotal(long download);
+
+  static native void downloadClose(long download);
 
   static native byte[] selfTest(byte[] folder);
 

@@ -44,6 +44,9 @@ public final class Session implements AutoCloseable {
 
     /** The strength of guidance; 1 is none. */
     public float cfgCoef = -1;
+
+    /** For synthesis and the codec: fewer codebooks. 0 takes all. */
+    public int codebooks = 0;
   }
 
   /** In the order of moshi_status. */
@@ -81,6 +84,15 @@ public final class Session implements AutoCloseable {
   public final boolean needsVoiceFiles;
   public final boolean takesPrompt;
 
+  /** What the user should be told, such as that the bundle is newer than the runner. Often "". */
+  public final String warning;
+
+  /** The codes that {@link #encode} gives for a frame. */
+  public final int inputCodebooks;
+
+  /** The codes that {@link #decode} takes for a frame. */
+  public final int outputCodebooks;
+
   // Either this lock or `this` keeps the handle open. Closing takes both.
   private final Object cancelling = new Object();
   private long handle;
@@ -106,14 +118,18 @@ public final class Session implements AutoCloseable {
             options.seed,
             options.maxTailSeconds,
             options.threads,
-            options.cfgCoef);
-    double[] numbers = new double[5];
+            options.cfgCoef,
+            options.codebooks);
+    double[] numbers = new double[6];
     task = Task.valueOf(Native.text(Native.info(handle, numbers)).toUpperCase(Locale.ROOT));
     sampleRate = (int) numbers[0];
     frameSize = (int) numbers[1];
-    givesAudio = numbers[2] != 0;
+    outputCodebooks = (int) numbers[2];
+    givesAudio = outputCodebooks > 0;
     needsVoiceFiles = numbers[3] != 0;
     takesPrompt = numbers[4] != 0;
+    inputCodebooks = (int) numbers[5];
+    warning = Native.text(Native.warning(handle));
   }
 
   public synchronized void push(float[] pcm, int count) {
@@ -142,6 +158,32 @@ public final class Session implements AutoCloseable {
     }
     double[] numbers = new double[3];
     return new Output(Native.pull(handle(), pcm, numbers), numbers);
+  }
+
+  /**
+   * The encoder alone, on {@link #frameSize} samples. Like {@link #decode}, it advances the stream's
+   * state, so give it the frames in order, and reset between recordings.
+   */
+  public synchronized int[] encode(float[] frame) {
+    requireLength("samples", frame.length, frameSize);
+    int[] codes = new int[inputCodebooks];
+    Native.encode(handle(), frame, codes);
+    return codes;
+  }
+
+  /** The decoder alone, on one frame's {@link #outputCodebooks} codes. */
+  public synchronized float[] decode(int[] codes) {
+    if (givesAudio) { // Otherwise the runner says that there is no decoder.
+      requireLength("codes", codes.length, outputCodebooks);
+    }
+    float[] frame = new float[frameSize];
+    Native.decode(handle(), codes.clone(), frame);
+    return frame;
+  }
+
+  /** For synthesis: from -4 to 4. 0 is the model's own pace, and more is faster. */
+  public synchronized void setPace(float pace) {
+    Native.setPace(handle(), pace);
   }
 
   /** Starts a new stream, with the same seed, voice and prompt. */
@@ -221,6 +263,13 @@ public final class Session implements AutoCloseable {
   /** Takes no lock, because a borrower calls it while holding its own. */
   void takeBack() {
     borrower = null;
+  }
+
+  private static void requireLength(String unit, int length, int expected) {
+    if (length != expected) {
+      throw new MoshiException(
+          MoshiException.Kind.ARGUMENT, "a frame is " + expected + " " + unit + ", not " + length);
+    }
   }
 
   private <T extends Borrower> T lend(T next) {

@@ -20,6 +20,7 @@ import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.StandardCopyOption;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CancellationException;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
@@ -56,6 +57,9 @@ final class Controller {
   private final Screen screen = new Screen();
   private final Transcript transcript = new Transcript();
   private volatile Consumer<Screen> listener = ignored -> {};
+
+  /** A download holds the thread, so it is not stopped by a command. */
+  private volatile boolean stopsDownload;
 
   private ModelBundle bundle;
   private Session session;
@@ -100,6 +104,25 @@ final class Controller {
         });
   }
 
+  /** The app's only use of the network. */
+  void download(String url) {
+    stopsDownload = false;
+    post(
+        () -> {
+          if (screen.phase != Phase.READY) {
+            return;
+          }
+          screen.phase = Phase.DOWNLOADING;
+          screen.message = "";
+          try {
+            select(ModelBundle.download(url, imported(), this::showDownload));
+            ready("Downloaded.");
+          } catch (CancellationException e) {
+            ready("Stopped. Download it again to go on from here.");
+          }
+        });
+  }
+
   /** Keeps the voice with the bundle, if the model accepts it. */
   void importVoice(Callable<InputStream> source) {
     post(
@@ -139,6 +162,7 @@ final class Controller {
 
   /** Ends the input, so that a translation can finish its sentence. A second call cuts it off. */
   void stop() {
+    stopsDownload = true;
     post(
         () -> {
           if (screen.phase == Phase.RUNNING && !finished) {
@@ -187,6 +211,7 @@ final class Controller {
 
   /** Frees the model and ends the thread. Nothing may be called after it. */
   void close() throws InterruptedException {
+    stopsDownload = true;
     post(
         () -> {
           ready("");
@@ -194,6 +219,21 @@ final class Controller {
           thread.shutdown();
         });
     thread.awaitTermination(1, TimeUnit.MINUTES);
+  }
+
+  private void showDownload(long done, long total) {
+    // At the end the new bundle is in place, and it is too late.
+    if (stopsDownload && (done < total || total == 0)) {
+      throw new CancellationException();
+    }
+    String message =
+        total == 0
+            ? "Connecting…"
+            : "Downloading: " + 100 * done / total + "% of " + (total + 999_999) / 1_000_000 + " MB";
+    if (!message.equals(screen.message)) {
+      screen.message = message;
+      publish();
+    }
   }
 
   private File imported() {
@@ -221,6 +261,7 @@ final class Controller {
       screen.warning = bundle.memoryWarning(platform.availableMemory());
       busy("Loading the model…");
       session = new Session(bundle.folder);
+      screen.warning = (screen.warning + "\n" + session.warning).trim();
       screen.takesText = screen.speaksText || session.takesPrompt;
     }
   }

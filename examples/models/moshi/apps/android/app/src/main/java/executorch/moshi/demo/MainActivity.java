@@ -12,10 +12,13 @@ import android.app.Activity;
 import android.app.AlertDialog;
 import android.content.ContentResolver;
 import android.content.Intent;
+import android.content.SharedPreferences;
 import android.content.pm.PackageManager;
 import android.net.Uri;
 import android.os.Bundle;
+import android.text.InputType;
 import android.view.View;
+import android.widget.EditText;
 import android.widget.ScrollView;
 import android.widget.TextView;
 import executorch.moshi.demo.Screen.Phase;
@@ -25,6 +28,7 @@ public final class MainActivity extends Activity {
   private static final int PICK_BUNDLE = 1;
   private static final int PICK_VOICE = 2;
   private static final int ASK_MICROPHONE = 3;
+  private static final String ADDRESS = "address";
 
   private Controller controller;
   private Screen screen = new Screen();
@@ -39,6 +43,7 @@ public final class MainActivity extends Activity {
     onTap(R.id.benchmark, controller::benchmark);
     onTap(R.id.share, this::share);
     onTap(R.id.import_bundle, this::pickBundle);
+    onTap(R.id.download, this::askForAddress);
     onTap(R.id.voice, this::pickVoice);
     onTap(R.id.attribution, () -> tell(screen.attribution));
     draw(screen);
@@ -100,6 +105,27 @@ public final class MainActivity extends Activity {
     startActivityForResult(new Intent(Intent.ACTION_OPEN_DOCUMENT_TREE), PICK_BUNDLE);
   }
 
+  /** The last address is offered again, so that a download can go on after the app was ended. */
+  private void askForAddress() {
+    SharedPreferences kept = getPreferences(MODE_PRIVATE);
+    EditText box = new EditText(this);
+    box.setId(android.R.id.edit);
+    box.setInputType(InputType.TYPE_CLASS_TEXT | InputType.TYPE_TEXT_VARIATION_URI);
+    box.setHint(R.string.address_hint);
+    box.setText(kept.getString(ADDRESS, ""));
+    new AlertDialog.Builder(this)
+        .setTitle(R.string.address)
+        .setView(box)
+        .setNegativeButton(android.R.string.cancel, null)
+        .setPositiveButton(
+            R.string.download,
+            (dialog, button) -> {
+              kept.edit().putString(ADDRESS, box.getText().toString()).apply();
+              controller.download(box.getText().toString());
+            })
+        .show();
+  }
+
   private void pickVoice() {
     Intent pick = new Intent(Intent.ACTION_OPEN_DOCUMENT);
     startActivityForResult(pick.addCategory(Intent.CATEGORY_OPENABLE).setType("*/*"), PICK_VOICE);
@@ -142,6 +168,7 @@ public final class MainActivity extends Activity {
     findViewById(R.id.benchmark).setEnabled(next.canLoad());
     findViewById(R.id.voice).setEnabled(next.canLoad());
     findViewById(R.id.import_bundle).setEnabled(next.phase == Phase.READY);
+    findViewById(R.id.download).setEnabled(next.phase == Phase.READY);
     findViewById(R.id.attribution).setEnabled(!next.model.isEmpty());
     reveal(R.id.text, next.takesText);
     reveal(R.id.voice, next.speaksText);

@@ -20,13 +20,14 @@ import android.system.Os;
 import android.util.Log;
 import executorch.moshi.AudioDevice;
 import executorch.moshi.ModelBundle;
+import executorch.moshi.PhoneAudio;
 import java.io.File;
 import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.InputStream;
 
 /** What the controller needs from Android. */
-final class Phone implements Controller.Platform {
+final class Phone implements Controller.Platform, PhoneAudio.Listener {
   private static Controller controller;
 
   private final Context context;
@@ -102,6 +103,16 @@ final class Phone implements Controller.Platform {
   @Override
   public AudioDevice openAudio(int sampleRate, boolean microphone, boolean loudspeaker)
       throws IOException {
-    return new PhoneAudio(context, controller(context), sampleRate, microphone, loudspeaker);
+    return new PhoneAudio(context, sampleRate, microphone, loudspeaker, this);
+  }
+
+  @Override
+  public void interrupted(String reason) {
+    controller(context).interrupt(reason);
+  }
+
+  @Override
+  public void routeChanged() {
+    controller(context).routeChanged();
   }
 }

@@ -12,6 +12,7 @@ final class Screen implements Cloneable {
   enum Phase {
     /** Testing, importing or loading. */
     BUSY,
+    DOWNLOADING,
     READY,
     RUNNING,
     /** The stream is open, and the audio device is not. */

@@ -5,13 +5,15 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-package executorch.moshi.demo;
+package executorch.moshi;
 
+import android.Manifest;
 import android.annotation.SuppressLint;
 import android.content.BroadcastReceiver;
 import android.content.Context;
 import android.content.Intent;
 import android.content.IntentFilter;
+import android.content.pm.PackageManager;
 import android.media.AudioAttributes;
 import android.media.AudioDeviceCallback;
 import android.media.AudioDeviceInfo;
@@ -25,25 +27,26 @@ import android.media.audiofx.AcousticEchoCanceler;
 import android.os.Handler;
 import android.os.Looper;
 import android.os.Process;
-import executorch.moshi.AudioDevice;
 import java.io.IOException;
 
-/** With both directions open it acts as a call, which is what turns echo cancellation on. */
-final class PhoneAudio implements AudioDevice {
-  /** For a call, best first. The system would choose the earpiece over the loudspeaker. */
-  private static final int[] ROUTES = {
-    AudioDeviceInfo.TYPE_WIRED_HEADSET,
-    AudioDeviceInfo.TYPE_WIRED_HEADPHONES,
-    AudioDeviceInfo.TYPE_USB_HEADSET,
-    AudioDeviceInfo.TYPE_HEARING_AID,
-    AudioDeviceInfo.TYPE_BLE_HEADSET,
-    AudioDeviceInfo.TYPE_BLUETOOTH_SCO,
-    AudioDeviceInfo.TYPE_BUILTIN_SPEAKER
-  };
+/**
+ * The phone's microphone and loudspeaker. With both open it acts as a call, which is what turns echo
+ * cancellation on. The app needs MODIFY_AUDIO_SETTINGS, and must ask for RECORD_AUDIO first.
+ */
+public final class PhoneAudio implements AudioDevice {
+  /** Called on the main thread. */
+  public interface Listener {
+    /** A call took the audio, or a headset went. Close the pump, and connect again to go on. */
+    void interrupted(String reason);
+
+    /** A headset came. To move to it, close the pump and connect again. */
+    default void routeChanged() {}
+  }
 
   private final Context context;
   private final AudioManager manager;
-  private final Controller controller;
+  private final CallRoute route;
+  private final Listener listener;
   private final boolean call;
   private final AudioFocusRequest focus;
   private volatile int routeId;
@@ -56,7 +59,7 @@ final class PhoneAudio implements AudioDevice {
       new BroadcastReceiver() {
         @Override
         public void onReceive(Context ignored, Intent intent) {
-          controller.interrupt("the headphones were disconnected.");
+          listener.interrupted("the headphones were disconnected.");
         }
       };
 
@@ -65,9 +68,9 @@ final class PhoneAudio implements AudioDevice {
       new AudioDeviceCallback() {
         @Override
         public void onAudioDevicesAdded(AudioDeviceInfo[] added) {
-          AudioDeviceInfo best = bestRoute();
+          AudioDeviceInfo best = route.best();
           if (best != null && best.getId() != routeId) {
-            controller.routeChanged();
+            listener.routeChanged();
           }
         }
 
@@ -75,18 +78,34 @@ final class PhoneAudio implements AudioDevice {
         public void onAudioDevicesRemoved(AudioDeviceInfo[] removed) {
           for (AudioDeviceInfo device : removed) {
             if (device.getId() == routeId) {
-              controller.interrupt("the headset was disconnected.");
+              listener.interrupted("the headset was disconnected.");
             }
           }
         }
       };
 
-  PhoneAudio(
-      Context context, Controller controller, int rate, boolean microphone, boolean loudspeaker)
+  /** Opens what the task needs. Audio flows until the result is closed. */
+  public static AudioPump connect(Context context, Live live, Listener listener)
       throws IOException {
+    Session session = live.session;
+    boolean microphone = session.task != Session.Task.SYNTHESIS;
+    return new AudioPump(
+        live,
+        new PhoneAudio(context, session.sampleRate, microphone, session.givesAudio, listener));
+  }
+
+  public PhoneAudio(
+      Context context, int rate, boolean microphone, boolean loudspeaker, Listener listener)
+      throws IOException {
+    if (microphone
+        && context.checkSelfPermission(Manifest.permission.RECORD_AUDIO)
+            != PackageManager.PERMISSION_GRANTED) {
+      throw new IOException("the app may not use the microphone; ask for RECORD_AUDIO first.");
+    }
     this.context = context;
-    this.controller = controller;
+    this.listener = listener;
     manager = context.getSystemService(AudioManager.class);
+    route = CallRoute.of(manager);
     call = microphone && loudspeaker;
     Handler main = new Handler(Looper.getMainLooper());
     AudioAttributes attributes =
@@ -159,7 +178,7 @@ final class PhoneAudio implements AudioDevice {
     }
     if (inCallMode) {
       manager.unregisterAudioDeviceCallback(devices);
-      manager.clearCommunicationDevice();
+      route.clear();
       manager.setMode(AudioManager.MODE_NORMAL);
     }
     context.unregisterReceiver(unplugged);
@@ -168,33 +187,22 @@ final class PhoneAudio implements AudioDevice {
 
   private void focusChanged(int change) {
     if (change == AudioManager.AUDIOFOCUS_LOSS || change == AudioManager.AUDIOFOCUS_LOSS_TRANSIENT) {
-      controller.interrupt("a call or another app took the audio.");
+      listener.interrupted("a call or another app took the audio.");
     }
   }
 
   private void enterCallMode(Handler main) {
     inCallMode = true;
     manager.setMode(AudioManager.MODE_IN_COMMUNICATION);
-    AudioDeviceInfo route = bestRoute();
-    if (route != null) {
-      routeId = route.getId();
-      manager.setCommunicationDevice(route);
+    AudioDeviceInfo best = route.best();
+    if (best != null) {
+      routeId = best.getId();
+      route.use(best);
     }
     manager.registerAudioDeviceCallback(devices, main);
   }
 
-  private AudioDeviceInfo bestRoute() {
-    for (int type : ROUTES) {
-      for (AudioDeviceInfo device : manager.getAvailableCommunicationDevices()) {
-        if (device.getType() == type) {
-          return device;
-        }
-      }
-    }
-    return null;
-  }
-
-  @SuppressLint("MissingPermission") // The activity asks, and without it build() throws.
+  @SuppressLint("MissingPermission") // The constructor has checked.
   private void startRecorder(int rate) {
     recorder =
         new AudioRecord.Builder()

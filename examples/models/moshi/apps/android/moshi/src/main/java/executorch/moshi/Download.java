@@ -1,0 +1,101 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+package executorch.moshi;
+
+import java.io.File;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.InterruptedIOException;
+import java.net.HttpURLConnection;
+import java.net.URL;
+
+/** The HTTP of {@link ModelBundle#download}. shared/download.cpp says what to ask for. */
+final class Download implements AutoCloseable {
+  private final long handle;
+  private final ModelBundle.Progress progress;
+  private final int stallMs;
+  private final byte[] block = new byte[1 << 16];
+
+  Download(String url, File folder, ModelBundle.Progress progress, int stallMs) {
+    this.progress = progress;
+    this.stallMs = stallMs;
+    handle = Native.downloadOpen(Native.utf8(url), Native.utf8(folder));
+  }
+
+  void run() throws IOException {
+    double[] numbers = new double[2];
+    for (String url = next("", numbers); url != null; ) {
+      report();
+      pause((long) numbers[1]);
+      url = next(fetch(new URL(url), (long) numbers[0]), numbers);
+    }
+    report();
+  }
+
+  @Override
+  public void close() {
+    Native.downloadClose(handle);
+  }
+
+  private String next(String problem, double[] numbers) throws IOException {
+    try {
+      byte[] url = Native.downloadNext(handle, Native.utf8(problem), numbers);
+      return url == null ? null : Native.text(url);
+    } catch (MoshiException e) {
+      if (e.kind == MoshiException.Kind.RUNTIME) {
+        throw new IOException(e.getMessage(), e);
+      }
+      throw e;
+    }
+  }
+
+  /** Returns what went wrong with the connection, or "". */
+  private String fetch(URL url, long from) throws IOException {
+    HttpURLConnection http = (HttpURLConnection) url.openConnection();
+    try {
+      http.setConnectTimeout(stallMs);
+      http.setReadTimeout(stallMs);
+      http.setUseCaches(false);
+      // A range counts the bytes that are sent, so they must be the file's own.
+      http.setRequestProperty("Accept-Encoding", "identity");
+      if (from > 0) {
+        http.setRequestProperty("Range", "bytes=" + from + "-");
+      }
+      int status = http.getResponseCode();
+      byte[] range = Native.utf8(String.valueOf(http.getHeaderField("Content-Range")));
+      if (Native.downloadReply(handle, status, range, http.getContentLengthLong())) {
+        InputStream body = http.getInputStream();
+        int count;
+        while ((count = body.read(block)) >= 0 && Native.downloadWrite(handle, block, count)) {
+          if (Thread.currentThread().isInterrupted()) {
+            break;
+          }
+          report();
+        }
+      }
+      return "";
+    } catch (IOException e) {
+      return e.toString().replace('\0', ' ');
+    } finally {
+      http.disconnect();
+    }
+  }
+
+  private void report() {
+    progress.update(Native.downloadDone(handle), Native.downloadTotal(handle));
+  }
+
+  private static void pause(long ms) throws InterruptedIOException {
+    try {
+      Thread.sleep(ms);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new InterruptedIOException("the download was interrupted");
+    }
+  }
+}

@@ -1,0 +1,96 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+import CMoshi
+import Foundation
+
+#if canImport(FoundationNetworking)
+  import FoundationNetworking
+#endif
+
+/// The HTTP of `ModelBundle.download`. shared/download.cpp says what to ask for.
+final class Download: NSObject, URLSessionDataDelegate, @unchecked Sendable {
+  /// The caller and URLSession's queue take turns at `pointer` and `problem`.
+  private let lock = NSLock()
+  private var pointer: OpaquePointer?
+  private var problem = ""
+  private let ended = DispatchSemaphore(value: 0)
+
+  func run(
+    _ url: URL, _ folder: URL, stallSeconds: Double, progress: (Int64, Int64) throws -> Void
+  ) throws {
+    try check(moshi_app_download_open(url.absoluteString, folder.path, &pointer))
+    let settings = URLSessionConfiguration.ephemeral
+    settings.timeoutIntervalForRequest = stallSeconds
+    let session = URLSession(configuration: settings, delegate: self, delegateQueue: nil)
+    defer {
+      // The calls that are still to come do nothing with a null pointer.
+      lock.withLock {
+        moshi_app_download_close(pointer)
+        pointer = nil
+      }
+      session.invalidateAndCancel()
+    }
+    func report() throws {
+      let (done, total) = lock.withLock {
+        (moshi_app_download_done(pointer), moshi_app_download_total(pointer))
+      }
+      try progress(done, total)
+    }
+    var next = moshi_app_request()
+    while try check(lock.withLock { moshi_app_download_next(pointer, problem, &next) }) == MOSHI_OK {
+      try report()
+      Thread.sleep(forTimeInterval: Double(next.wait_ms) / 1000)
+      session.dataTask(with: try request(next, stallSeconds)).resume()
+      while ended.wait(timeout: .now() + .milliseconds(100)) == .timedOut {
+        try report()
+      }
+    }
+    try report()
+  }
+
+  private func request(_ next: moshi_app_request, _ stallSeconds: Double) throws -> URLRequest {
+    guard let url = URL(string: string(next.url)) else {
+      throw MoshiError(.argument, "the bundle's address is not a URL")
+    }
+    var request = URLRequest(
+      url: url, cachePolicy: .reloadIgnoringLocalCacheData, timeoutInterval: stallSeconds)
+    // A range counts the bytes that are sent, so they must be the file's own.
+    request.setValue("identity", forHTTPHeaderField: "Accept-Encoding")
+    if next.from > 0 {
+      request.setValue("bytes=\(next.from)-", forHTTPHeaderField: "Range")
+    }
+    return request
+  }
+
+  func urlSession(
+    _ session: URLSession, dataTask: URLSessionDataTask, didReceive response: URLResponse,
+    completionHandler: @escaping @Sendable (URLSession.ResponseDisposition) -> Void
+  ) {
+    let http = response as? HTTPURLResponse
+    let status = Int32(http?.statusCode ?? 0)
+    let range = http?.value(forHTTPHeaderField: "Content-Range") ?? ""
+    let wanted = lock.withLock {
+      moshi_app_download_reply(pointer, status, range, response.expectedContentLength)
+    }
+    completionHandler(wanted != 0 ? .allow : .cancel)
+  }
+
+  func urlSession(_ session: URLSession, dataTask: URLSessionDataTask, didReceive data: Data) {
+    let wanted = lock.withLock {
+      data.withUnsafeBytes { moshi_app_download_write(pointer, $0.baseAddress, $0.count) }
+    }
+    if wanted == 0 {
+      dataTask.cancel()
+    }
+  }
+
+  func urlSession(_ session: URLSession, task: URLSessionTask, didCompleteWithError error: Error?) {
+    lock.withLock { problem = error?.localizedDescription ?? "" }
+    ended.signal()
+  }
+}

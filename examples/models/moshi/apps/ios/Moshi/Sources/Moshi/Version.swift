@@ -1,0 +1,11 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+import CMoshi
+
+/// The release of executorch-moshi that the library was built from.
+public let moshiVersion = string(moshi_version())

@@ -1,0 +1,460 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+// All of a download but HTTP, which each phone's own library does.
+// docs/delivery.md has the rules, and common/download.py keeps the same ones.
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "bundle/checksums.h"
+#include "bundle/json.h"
+#include "bundle/manifest.h"
+#include "folders.h"
+
+namespace moshi::app {
+namespace {
+
+constexpr int64_t kMostManifestBytes = 16 << 20;
+constexpr int kRetries = 4;
+constexpr int kFirstWaitMs = 250;
+constexpr const char* kWhichAddress =
+    "give the address of the folder that holds manifest.json, which on the hub "
+    "is https://huggingface.co/OWNER/NAME/resolve/main";
+
+/// Throws the system's reason.
+void require(bool done, const fs::path& path) {
+  if (!done) {
+    const int error = errno;
+    throw Failure{
+        error == ENOSPC ? MOSHI_ERROR_MEMORY : MOSHI_ERROR_RUNTIME,
+        "cannot write " + path.string() + ": " + std::strerror(error)};
+  }
+}
+
+struct Appender {
+  explicit Appender(fs::path file)
+      : path(std::move(file)),
+        descriptor(
+            ::open(
+                path.c_str(),
+                O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
+                0644)) {
+    require(descriptor >= 0, path);
+  }
+  ~Appender() {
+    ::close(descriptor);
+  }
+  Appender(const Appender&) = delete;
+  Appender& operator=(const Appender&) = delete;
+
+  void write(const char* data, size_t size) const {
+    while (size > 0) {
+      const ssize_t count = ::write(descriptor, data, size);
+      require(count >= 0, path);
+      data += count;
+      size -= count;
+    }
+  }
+
+  void sync() const {
+    require(::fsync(descriptor) == 0, path);
+  }
+
+  const fs::path path;
+  const int descriptor;
+};
+
+int64_t size_of(const fs::path& path) {
+  return fs::exists(path) ? static_cast<int64_t>(fs::file_size(path)) : 0;
+}
+
+/// Where a bundle is served. The query, which may be a signature, goes with
+/// each request and into no message.
+struct Address {
+  explicit Address(std::string url) {
+    url = url.substr(0, url.find('#'));
+    url.erase(0, url.find_first_not_of(" \t\r\n"));
+    url.erase(url.find_last_not_of(" \t\r\n") + 1);
+    folder = url.substr(0, url.find('?'));
+    query = url.substr(folder.size());
+    if (fs::path(folder).filename() == kManifest) {
+      folder.erase(folder.size() - std::strlen(kManifest));
+    }
+    folder.erase(folder.find_last_not_of('/') + 1);
+    if (strncasecmp(folder.c_str(), "https://", 8) != 0 &&
+        strncasecmp(folder.c_str(), "http://", 7) != 0) {
+      throw Failure{
+          MOSHI_ERROR_ARGUMENT,
+          "\"" + folder + "\" is not an https:// address; " + kWhichAddress};
+    }
+  }
+
+  std::string of(const std::string& name) const {
+    std::string url = folder + "/";
+    for (const unsigned char c : name) {
+      const bool plain = c < 0x80 && (std::isalnum(c) || std::strchr("-._", c));
+      url += plain ? std::string(1, c) : formatted("%%%02X", c);
+    }
+    return url + query;
+  }
+
+  std::string folder;
+  std::string query;
+};
+
+class Download {
+ public:
+  Download(const char* url, const char* destination)
+      : address_(url),
+        place_(place_for_bundle(destination)),
+        work_(place_.string() + ".downloading"),
+        staged_(work_ / "bundle") {
+    fs::create_directories(work_);
+    lock_.emplace(work_ / "lock");
+    if (::flock(lock_->descriptor, LOCK_EX | LOCK_NB) != 0) {
+      throw Failure{
+          MOSHI_ERROR_ARGUMENT,
+          "another download is writing " + place_.string() + "; wait for it"};
+    }
+    fs::create_directories(staged_);
+    fs::remove(staged_ / kManifest);
+  }
+
+  /// Leaves the work folder only if there is something in it to go on from.
+  ~Download() {
+    std::error_code ignored;
+    fs::remove(staged_ / kManifest, ignored);
+    if (fs::remove(staged_, ignored) || !fs::exists(staged_, ignored)) {
+      fs::remove_all(work_, ignored);
+    }
+  }
+
+  /// False once the bundle is in place.
+  bool next(const char* problem, moshi_app_request& request) {
+    out_.reset();
+    if (failure_) {
+      throw *failure_;
+    }
+    if (problem != nullptr && setback_.empty()) {
+      setback_ = problem;
+    }
+    if (turn_.asked && !listed()) {
+      take_manifest();
+    }
+    while (listed() && index_ < files_.size() && take_file()) {
+      done_ += files_[index_++].bytes;
+      turn_ = {};
+    }
+    if (listed() && index_ == files_.size()) {
+      install();
+      return false;
+    }
+    const int32_t wait_ms = turn_.asked ? retry() : 0;
+    have_ = listed() ? size_of(path()) : 0;
+    turn_.furthest = std::max(turn_.furthest, have_);
+    turn_.asked = true;
+    setback_.clear();
+    promised_ = -1;
+    url_ = address_.of(name());
+    request = {url_.c_str(), have_, wait_ms};
+    return true;
+  }
+
+  bool reply(int status, const char* range, int64_t length) {
+    const std::string answer = formatted("HTTP %d", status);
+    if (status == 200 || status == 206) {
+      const std::string rest = "bytes " + std::to_string(have_) + "-";
+      if (status == 200) {
+        discard();
+      } else if (!range || std::string_view(range).rfind(rest, 0) != 0) {
+        discard();
+        setback_ = "the server sent another part than was asked for";
+        return false;
+      }
+      promised_ = length;
+      out_.emplace(path());
+      return true;
+    }
+    if (status == 416) {
+      discard();
+    } else if (status == 404 && !listed()) {
+      throw refusal(answer + "; " + kWhichAddress);
+    } else if (status == 404) {
+      throw refusal(answer + "; publish the whole bundle");
+    } else if (status == 401 || status == 403) {
+      throw refusal(answer + "; it is private, or the address has expired");
+    } else if (status / 100 == 3) {
+      throw refusal(answer + "; give the address that it redirects to");
+    } else if (status < 500 && status != 408 && status != 429) {
+      throw refusal(answer);
+    }
+    setback_ = answer;
+    return false;
+  }
+
+  bool write(const void* data, size_t size) {
+    if (!out_) {
+      return false;
+    }
+    const int64_t most = listed() ? bytes() : kMostManifestBytes;
+    if (static_cast<int64_t>(size) > most - have_) {
+      discard();
+      throw refusal("the server sends more than it can be; publish it again");
+    }
+    out_->write(static_cast<const char*>(data), size);
+    have_ += size;
+    return true;
+  }
+
+  /// Keeps a failure for next(), which may be called on another thread.
+  template <typename Step>
+  int32_t deferring(Step step) {
+    bool goes_on = false;
+    const moshi_status status =
+        guarded("", true, [&] { goes_on = !failure_ && step(); });
+    if (status != MOSHI_OK) {
+      failure_ = Failure{status, moshi_last_error()};
+    }
+    return goes_on;
+  }
+
+  int64_t done() const {
+    return listed() ? done_ + (index_ < files_.size() ? have_ : 0) : 0;
+  }
+
+  int64_t total() const {
+    return total_;
+  }
+
+ private:
+  /// The tries at one file.
+  struct Turn {
+    bool asked = false;
+    bool may_start_again = true;
+    int64_t furthest = 0;
+    int retries = 0;
+  };
+
+  bool listed() const {
+    return !files_.empty();
+  }
+
+  std::string name() const {
+    return listed() ? files_[index_].name : kManifest;
+  }
+
+  int64_t bytes() const {
+    return files_[index_].bytes;
+  }
+
+  fs::path path() const {
+    return staged_ / name();
+  }
+
+  Failure refusal(
+      const std::string& reason,
+      moshi_status status = MOSHI_ERROR_BUNDLE) const {
+    return {
+        status,
+        "cannot download " + address_.folder + "/" + name() + ": " + reason};
+  }
+
+  void discard() {
+    out_.reset();
+    fs::remove(path());
+    have_ = 0;
+  }
+
+  /// How long to wait first. Only tries that get no further are counted.
+  int32_t retry() {
+    if (listed() && size_of(path()) > turn_.furthest) {
+      turn_.retries = 0;
+      return 0;
+    }
+    if (turn_.retries == kRetries) {
+      throw refusal(
+          (setback_.empty() ? "it ends early" : setback_) +
+              "; try again, and it goes on from here",
+          MOSHI_ERROR_RUNTIME);
+    }
+    return kFirstWaitMs << turn_.retries++;
+  }
+
+  void take_manifest() {
+    if (!setback_.empty() || have_ < promised_) {
+      return;
+    }
+    const std::string text = read_file(path());
+    const std::string shown = address_.folder + "/" + kManifest;
+    const Result<Json> manifest = parse_json(text, shown);
+    if (!manifest.ok() || (*manifest)["programs"].items.empty()) {
+      throw refusal(std::string("it is no manifest; ") + kWhichAddress);
+    }
+    if (const double format = (*manifest)["format_version"].number;
+        format > kFormatVersion) {
+      throw refusal(formatted(
+          "it has format version %g, and this app reads up to %d; update it",
+          format,
+          kFormatVersion));
+    }
+    Result<std::vector<ListedFile>> listing = read_listing(*manifest, shown);
+    if (!listing.ok()) {
+      throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
+    }
+    for (const Json& program : (*manifest)["programs"].items) {
+      const std::string& file = program["file"].string;
+      if ((*manifest)["checksums"][file].type == Json::Type::Null) {
+        throw refusal(file + " has no checksum; export the bundle again");
+      }
+    }
+    files_ = std::move(*listing);
+    turn_ = {};
+    for (const ListedFile& file : files_) {
+      total_ += file.bytes;
+    }
+    if (fs::exists(place_ / kManifest) &&
+        read_file(place_ / kManifest) == text &&
+        moshi_check_bundle(place_.c_str()) == MOSHI_OK) {
+      fs::remove_all(staged_);
+      index_ = files_.size();
+      done_ = total_;
+      return;
+    }
+    require_room(staged_, static_cast<double>(total_ - keep_listed()));
+  }
+
+  /// Removes what another bundle left, and returns the bytes that stay.
+  int64_t keep_listed() const {
+    int64_t kept = 0;
+    const std::vector<fs::path> found(fs::directory_iterator(staged_), {});
+    for (const fs::path& path : found) {
+      const auto fits = [&](const ListedFile& file) {
+        return path.filename() == file.name && size_of(path) <= file.bytes;
+      };
+      if (std::any_of(files_.begin(), files_.end(), fits)) {
+        kept += size_of(path);
+      } else if (path.filename() != kManifest) {
+        fs::remove_all(path);
+      }
+    }
+    return kept;
+  }
+
+  /// Whether the file is whole and right.
+  bool take_file() {
+    if (size_of(path()) < bytes()) {
+      return false;
+    }
+    Appender(path()).sync();
+    if (check_file(path().string(), files_[index_]) == Error::Ok) {
+      return true;
+    }
+    discard();
+    // The first time, it may have begun as an earlier bundle's file.
+    if (!turn_.may_start_again) {
+      throw refusal("it does not match its checksum; publish it again");
+    }
+    turn_ = {};
+    turn_.may_start_again = false;
+    return false;
+  }
+
+  void install() {
+    if (fs::exists(staged_)) {
+      if (!read_manifest(staged_.string()).ok()) {
+        throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
+      }
+      Appender(staged_ / kManifest).sync();
+      put_in_place(staged_, place_for_bundle(place_));
+    }
+  }
+
+  const Address address_;
+  const fs::path place_, work_, staged_;
+  std::optional<Appender> lock_;
+  std::vector<ListedFile> files_;
+  size_t index_ = 0;
+  int64_t done_ = 0, total_ = 0;
+  Turn turn_;
+
+  // The request in progress.
+  std::string url_;
+  std::optional<Appender> out_;
+  int64_t have_ = 0, promised_ = -1;
+  std::string setback_;
+  std::optional<Failure> failure_;
+};
+
+} // namespace
+} // namespace moshi::app
+
+using namespace moshi::app;
+
+struct moshi_app_download {
+  Download state;
+};
+
+moshi_status moshi_app_download_open(
+    const char* url,
+    const char* destination,
+    moshi_app_download** download) {
+  return guarded(__func__, url && destination && download, [&] {
+    *download = new moshi_app_download{{url, destination}};
+  });
+}
+
+moshi_status moshi_app_download_next(
+    moshi_app_download* download,
+    const char* problem,
+    moshi_app_request* request) {
+  bool goes_on = true;
+  const moshi_status status = guarded(__func__, download && request, [&] {
+    goes_on = download->state.next(problem, *request);
+  });
+  return goes_on ? status : MOSHI_END;
+}
+
+int32_t moshi_app_download_reply(
+    moshi_app_download* download,
+    int32_t status,
+    const char* content_range,
+    int64_t content_length) {
+  return download && download->state.deferring([&] {
+    return download->state.reply(status, content_range, content_length);
+  });
+}
+
+int32_t moshi_app_download_write(
+    moshi_app_download* download,
+    const void* data,
+    size_t size) {
+  return download && (data || size == 0) && download->state.deferring([&] {
+    return download->state.write(data, size);
+  });
+}
+
+int64_t moshi_app_download_done(const moshi_app_download* download) {
+  return download ? download->state.done() : 0;
+}
+
+int64_t moshi_app_download_total(const moshi_app_download* download) {
+  return download ? download->state.total() : 0;
+}
+
+void moshi_app_download_close(moshi_app_download* download) {
+  delete download;
+}
