@@ -11,6 +11,7 @@ on:
   pull_request:
     paths: [examples/models/moshi/**, tests/apps/**, constraints.txt, .github/workflows/ios.yml]
   workflow_dispatch:
+  workflow_call:
 
 permissions:
   contents: read
@@ -35,6 +36,19 @@ jobs:
           xcodegen
           xcodebuild -project MoshiDemo.xcodeproj -scheme MoshiDemo -configuration Release \
             -destination generic/platform=iOS CODE_SIGNING_ALLOWED=NO build
+      - name: Pack the XCFramework, alone and in its Swift package
+        working-directory: examples/models/moshi/apps/ios
+        run: |
+          out=$RUNNER_TEMP/out
+          mkdir "$out"
+          # zip follows the links to the C headers.
+          zip -qr "$out/Moshi-swift-package.zip" Moshi/{Package.swift,Sources,build}
+          cd Moshi/build && zip -qr "$out/MoshiCore.xcframework.zip" MoshiCore.xcframework
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ios
+          if-no-files-found: error
+          path: ${{ runner.temp }}/out/*
 
   # The Swift that needs no iOS, run against the real model. This image has Swift.
   swift-on-linux:
