@@ -51,13 +51,21 @@ def test_the_app_links_and_has_what_its_code_names(tmp_path):
 
     badging = run("aapt2", "dump", "badging", tmp_path / "linked.apk")
     assert "launchable-activity: name='executorch.moshi.demo.MainActivity'" in badging
-    # Without INTERNET, the app cannot but work offline.
     assert set(
         re.findall(r"uses-permission: name='android.permission.(\w+)", badging)
     ) == {
         "RECORD_AUDIO",
         "MODIFY_AUDIO_SETTINGS",
+        "INTERNET",
     }
+
+
+def test_only_the_download_can_use_the_network():
+    sources = [*ANDROID.glob("*/src/**/*.java"), *APPS.glob("ios/App/*.swift")]
+    sources += APPS.glob("ios/Moshi/Sources/*/*.swift")
+    names = r"javax?\.net|android\.net\.(?!Uri)|WebView|URLSession|import Network"
+    users = {path.name for path in sources if re.search(names, path.read_text("utf-8"))}
+    assert users == {"Download.java", "Download.swift"}
 
 
 def test_a_missing_resource_does_not_link(tmp_path):

@@ -10,9 +10,7 @@ import re
 
 import pytest
 
-from examples.models.moshi.common.info import bundle_info
-
-from .support import JNI, ROOT, attempt, run
+from .support import JNI, ROOT, assert_as_in_python, attempt, run
 
 CASES = [
     f"{path.stem}.{name}"
@@ -21,25 +19,14 @@ CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def unforgiving(tmp_path_factory):
-    """An environment in which a use of freed memory shows, also at exit."""
-    library = tmp_path_factory.mktemp("exit") / "slow_exit.so"
-    run("gcc", "-shared", "-fPIC", "-o", library, ROOT / "tests/apps/slow_exit.c")
-    return os.environ | {
-        "LD_PRELOAD": str(library),
-        "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0",
-    }
-
-
 @pytest.fixture
 def java(classes, native_build, self_test, unforgiving, tmp_path):
-    def call(case, bundle=self_test):
+    def call(case, bundle=self_test, scratch=tmp_path):
         return attempt(
             *("java", "-Xcheck:jni", "-cp", classes),
             f"-XX:ErrorFile={tmp_path}/crash.log",
             f"-Djava.library.path={native_build}",
-            *("executorch.moshi.demo.Check", case, bundle, tmp_path),
+            *("executorch.moshi.demo.Check", case, bundle, scratch),
             env=unforgiving | {"LC_ALL": "C.UTF-8"},
         )
 
@@ -65,9 +52,10 @@ def test_a_case_can_fail(java, self_test, tmp_path_factory):
     assert 'expected "one two", got "three one' in result.stdout
 
 
-def test_the_memory_estimate_is_that_of_info(java, self_test):
-    result = java("Check.printMemory")
-    assert result.stdout.split()[0] == str(bundle_info(self_test)["memory_bytes"])
+def test_the_memory_version_and_codec_are_pythons(java, self_test, tts):
+    result = java("Check.printReport", scratch=tts)
+    assert result.returncode == 0, result.stdout
+    assert_as_in_python(result.stdout.removesuffix("passed\n"), self_test)
 
 
 def test_each_native_method_has_a_function_with_its_types(classes, native_build):

@@ -5,19 +5,18 @@
 
 """What can be read, though not built: the Swift, the project and the workflows."""
 
-import importlib.metadata
 import re
 
 import pytest
 import yaml
 
-from .support import APPS, JNI, ROOT, attempt, run
+from .support import APPS, ROOT, attempt, run
 
 IOS = APPS / "ios"
 C_MODULE = IOS / "Moshi/Sources/CMoshi"
 HEADERS = sorted(C_MODULE.glob("include/*.h"))
 SWIFT = sorted(
-    [IOS / "Moshi/Package.swift", *IOS.glob("App/*.swift")]
+    [IOS / "Moshi/Package.swift.in", *IOS.glob("App/*.swift")]
     + list(IOS.glob("Moshi/Sources/*/*.swift"))
 )
 AS_C = ("gcc", "-xc", "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror")
@@ -120,16 +119,12 @@ def test_the_xcode_project_has_what_the_app_needs():
     assert "-all_load" in target["settings"]["base"]["OTHER_LDFLAGS"]
 
 
-def test_the_phones_get_the_executorch_that_exports():
-    version = importlib.metadata.version("executorch").split("+")[0]
-    assert f"TAG v{version} " in (JNI / "executorch.cmake").read_text()
-    assert f'"swiftpm-{version}"' in (IOS / "Moshi/Package.swift").read_text()
-
-
 def test_the_workflows_pass_actionlint(tmp_path):
     workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
-    assert {"android.yml", "ios.yml"} <= {path.name for path in workflows}
-    run("actionlint", *workflows)
+    assert {"android.yml", "ios.yml", "release.yml"} <= {
+        path.name for path in workflows
+    }
+    run("actionlint", *workflows, cwd=ROOT)
     broken = tmp_path / "broken.yml"
     broken.write_text(workflows[0].read_text().replace("runs-on", "run-on"))
     assert attempt("actionlint", broken).returncode == 1

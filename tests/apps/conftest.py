@@ -3,10 +3,14 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
+import os
 import shutil
+import tarfile
 
 import pytest
+from filelock import FileLock
 
+from .. import delivery
 from .support import APPS, BUILD, JNI, ROOT, run
 
 
@@ -17,11 +21,37 @@ def self_test(tmp_path_factory):
     from examples.models.moshi.apps.prepare import add_clip
 
     demo = ROOT / "build/demo"
-    if not (demo / "manifest.json").exists():
-        export("demo", demo)
+    with FileLock(BUILD / "demo.lock"):
+        if not (demo / "manifest.json").exists():
+            export("demo", demo)
     folder = shutil.copytree(demo, tmp_path_factory.mktemp("apps") / "self-test")
     add_clip(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(ROOT / "tests/released/fd85c8c/files.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "tts"
+
+
+@pytest.fixture(scope="session")
+def unforgiving(tmp_path_factory):
+    """An environment in which a use of freed memory shows, also at exit."""
+    library = tmp_path_factory.mktemp("exit") / "slow_exit.so"
+    run("gcc", "-shared", "-fPIC", "-o", library, ROOT / "tests/apps/slow_exit.c")
+    return os.environ | {
+        "LD_PRELOAD": str(library),
+        "GLIBC_TUNABLES": "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0",
+    }
+
+
+@pytest.fixture
+def server(self_test):
+    with delivery.serving(self_test) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -34,11 +64,14 @@ def native_build():
     folder = BUILD / "jni"
     folder.mkdir(parents=True, exist_ok=True)
     options = ["-DMOSHI_WERROR=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
-    try:
-        native.build_project(JNI, folder, options)
-    except native.MoshiError:
-        pytest.fail(folder.with_suffix(".log").read_text())
-    run(f"{cmake.CMAKE_BIN_DIR}/cmake", "--build", folder, "--target", "moshi_runner")
+    options.append("-DMOSHI_FIND_SENTENCEPIECE=OFF")
+    with FileLock(BUILD / "jni.lock"):
+        try:
+            native.build_project(JNI, folder, options)
+        except native.MoshiError:
+            pytest.fail(folder.with_suffix(".log").read_text())
+        program = f"{cmake.CMAKE_BIN_DIR}/cmake"
+        run(program, "--build", folder, "--target", "moshi_runner")
     return folder
 
 
@@ -57,3 +90,16 @@ def classes(tmp_path_factory):
         *("-d", folder, "-h", folder, *sources, *ROOT.glob("tests/apps/java/*.java")),
     )
     return folder
+
+
+@pytest.fixture(scope="session")
+def swift_check(native_build, tmp_path_factory):
+    """swift/main.swift as a command. The JNI library has the same C++ as the iOS core."""
+    folder = tmp_path_factory.mktemp("swift")
+    launcher = ROOT / "tests/apps/swift/debian13.sh"
+    run(
+        *(launcher.with_name("build.sh"), folder, "-L", native_build, "-lmoshi_jni"),
+        *("-Xlinker", "-rpath", "-Xlinker", native_build),
+        env=os.environ | {"SWIFT_LAUNCHER": str(launcher)},
+    )
+    return [launcher, folder / "check"]

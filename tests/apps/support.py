@@ -3,13 +3,41 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
+import importlib.metadata
+import re
 import subprocess
 from pathlib import Path
+
+import numpy as np
+import pytest
+
+from examples.models.moshi import Session, bundle_info
 
 ROOT = Path(__file__).parents[2]
 APPS = ROOT / "examples/models/moshi/apps"
 JNI = APPS / "android/moshi/src/main/cpp"
 BUILD = ROOT / "build/apps"
+
+
+def examples(language, page):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def assert_as_in_python(report, bundle):
+    """`report` is what Check.printReport prints, or its twin in Swift."""
+    (version, *memory), *frames, codebooks = map(str.split, report.splitlines())
+    assert version == importlib.metadata.version("executorch-moshi")
+    total, mapped, private = map(int, memory)
+    assert total == mapped + private == bundle_info(bundle)["memory_bytes"]
+    assert 0 < mapped < private and codebooks == ["2"]
+    clip = np.fromfile(bundle / "clip.f32", "<f4")[: 10 * 1920].reshape(10, -1)
+    with Session(bundle) as session:
+        for pcm, (*codes, sample) in zip(clip, frames, strict=True):
+            assert list(map(int, codes)) == session.encode(pcm)
+            ours = session.decode(list(map(int, codes)))[1000]
+            assert float(sample) == pytest.approx(ours, abs=1e-5), (sample, ours)
+    assert len({tuple(frame) for frame in frames}) > 5
 
 
 def attempt(*command, **options):

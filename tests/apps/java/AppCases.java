@@ -130,6 +130,7 @@ public final class AppCases {
     app.controller.start("");
     app.controller.benchmark();
     app.controller.importBundle(from(bundle));
+    app.controller.download("");
     app.controller.interrupt("a call came.");
     app.controller.stop();
     app.await(Phase.READY, "Stopped");

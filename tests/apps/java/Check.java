@@ -10,6 +10,9 @@ package executorch.moshi.demo;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import executorch.moshi.ModelBundle;
+import executorch.moshi.Moshi;
+import executorch.moshi.MoshiException;
+import executorch.moshi.Session;
 import java.io.File;
 import java.io.FileInputStream;
 import java.io.IOException;
@@ -17,6 +20,7 @@ import java.lang.reflect.InvocationTargetException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Files;
+import java.util.Arrays;
 import java.util.Objects;
 import java.util.function.BooleanSupplier;
 
@@ -44,8 +48,25 @@ public final class Check {
     System.out.println("passed");
   }
 
-  public static void printMemory() {
-    System.out.println(new ModelBundle(bundle).memoryBytes);
+  /** What Python can compare. The scratch folder is a TTS bundle here. */
+  public static void printReport() throws IOException {
+    ModelBundle model = new ModelBundle(bundle);
+    System.out.printf(
+        "%s %d %d %d%n", Moshi.version(), model.memoryBytes, model.mappedBytes, model.privateBytes);
+    try (Session session = new Session(bundle)) {
+      for (int start = 0; start < 10 * session.frameSize; start += session.frameSize) {
+        int[] codes = session.encode(Arrays.copyOfRange(clip(), start, start + session.frameSize));
+        Arrays.stream(codes).forEach(code -> System.out.print(code + " "));
+        System.out.println(session.decode(codes)[1000]);
+      }
+    }
+    Session.Options options = new Session.Options();
+    options.codebooks = 2;
+    try (Session speaker = new Session(scratch, options)) {
+      speaker.setPace(2);
+      fails(MoshiException.class, "pace", () -> speaker.setPace(5));
+      System.out.println(speaker.outputCodebooks);
+    }
   }
 
   static float[] clip() throws IOException {
@@ -63,12 +84,14 @@ public final class Check {
     return name -> new FileInputStream(new File(folder, name));
   }
 
-  /** A copy of the bundle, with {@code before} replaced in one of its files. */
+  /** A copy of the bundle, with {@code before} replaced in one of its files, and no checksums. */
   static File edited(String folder, String file, String before, String after) throws IOException {
     File copy = Files.createDirectory(new File(scratch, folder).toPath()).toFile();
     for (File source : bundle.listFiles()) {
       Files.copy(source.toPath(), new File(copy, source.getName()).toPath());
     }
+    File manifest = new File(copy, "manifest.json");
+    Files.write(manifest.toPath(), read(manifest).replace("\"checksum", "\"was").getBytes(UTF_8));
     String text = read(new File(copy, file));
     contains(text, before);
     Files.write(new File(copy, file).toPath(), text.replace(before, after).getBytes(UTF_8));

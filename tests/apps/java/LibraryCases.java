@@ -19,6 +19,8 @@ import executorch.moshi.Session;
 import java.io.ByteArrayInputStream;
 import java.io.File;
 import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -114,6 +116,12 @@ public final class LibraryCases {
     fails(NullPointerException.class, "", () -> session.setVoiceAudio(null));
     fails(MoshiException.class, "", () -> session.pushText("hello"));
     fails(MoshiException.class, "", session::nextSpeaker);
+    refuses(Kind.ARGUMENT, "1920 samples, not 4", () -> session.encode(pcm));
+    refuses(Kind.ARGUMENT, "codes, not 0", () -> session.decode(new int[0]));
+    int[] codes = new int[session.outputCodebooks];
+    codes[1] = 1 << 20;
+    refuses(Kind.ARGUMENT, "codes", () -> session.decode(codes));
+    refuses(Kind.UNSUPPORTED, "no pace", () -> session.setPace(1));
     refuses(Kind.UNSUPPORTED, "no prompt", () -> session.setPrompt("a role"));
     refuses(Kind.UNSUPPORTED, "no voice", () -> session.setVoiceAudio(pcm));
     File[] many = new File[100];
@@ -206,6 +214,18 @@ public final class LibraryCases {
     File next = edited("next", "manifest.json", "\"demo\"", "\"next\"");
     equal("next", ModelBundle.install(from(next), target).model);
     equal(1, store.list().length);
+  }
+
+  public static void oneWrongBitFailsTheCheckAndAnImport() throws Exception {
+    ModelBundle copy = ModelBundle.install(from(bundle), new File(scratch, "copy"));
+    copy.check();
+    Path file = new File(copy.folder, "decoder.pte").toPath();
+    byte[] bytes = Files.readAllBytes(file);
+    bytes[bytes.length / 2] ^= 1;
+    Files.write(file, bytes);
+    refuses(Kind.BUNDLE, "decoder.pte", copy::check);
+    File other = new File(scratch, "other");
+    refuses(Kind.BUNDLE, "decoder.pte", () -> ModelBundle.install(from(copy.folder), other));
   }
 
   public static void warnsOfTooLittleMemory() {

@@ -6,17 +6,21 @@
  */
 
 // The Swift library and the app's controller, on Linux: check SELF_TEST SCRATCH [EXIT_DURING]
+// Also: check pull ..., as in pull.swift, and check SELF_TEST TTS_BUNDLE report.
 
 import Foundation
 import Moshi
 
-let bundle = URL(fileURLWithPath: CommandLine.arguments[1])
-let scratch = URL(fileURLWithPath: CommandLine.arguments[2])
-let clip = try Data(contentsOf: bundle.appendingPathComponent("clip.f32")).withUnsafeBytes {
+let words = Array(CommandLine.arguments.dropFirst())
+let paths = words[0] == "pull" ? Array(words.suffix(2)) : words
+let bundle = URL(fileURLWithPath: paths[0])
+let scratch = URL(fileURLWithPath: paths[1])
+// Only a self-test has these.
+let clip = (try? Data(contentsOf: bundle.appendingPathComponent("clip.f32")))?.withUnsafeBytes {
   Array($0.bindMemory(to: Float.self))
-}
-let clipText = try String(contentsOf: bundle.appendingPathComponent("clip.txt"), encoding: .utf8)
-  .trimmingCharacters(in: .whitespacesAndNewlines)
+} ?? []
+let clipText = (try? String(contentsOf: bundle.appendingPathComponent("clip.txt"), encoding: .utf8))?
+  .trimmingCharacters(in: .whitespacesAndNewlines) ?? "no clip"
 
 func expect(_ condition: Bool, _ context: Any = "", file: String = #fileID, line: Int = #line) {
   if !condition {
@@ -100,10 +104,10 @@ final class Simulated: Platform {
   }
 }
 
-func checkLibrary() throws {
+func translate(_ folder: URL) throws -> (session: Session, text: String, samples: Int) {
   var options = Session.Options()
   options.temperature = 0
-  let session = try Session(bundle: bundle, options: options)
+  let session = try Session(bundle: folder, options: options)
   try session.push(clip)
   try session.finish()
   var text = ""
@@ -112,8 +116,45 @@ func checkLibrary() throws {
     text += piece
     samples += pcm.count
   }
-  expect(text.trimmingCharacters(in: .whitespaces) == clipText && samples > clip.count, text)
+  return (session, text.trimmingCharacters(in: .whitespaces), samples)
+}
 
+/// As Check.printReport in Java.
+func report(tts: URL) throws {
+  let model = try ModelBundle(folder: bundle)
+  print(moshiVersion, model.memoryBytes, model.mappedBytes, model.privateBytes)
+  let session = try Session(bundle: bundle)
+  for start in stride(from: 0, to: 10 * session.frameSize, by: session.frameSize) {
+    let codes = try session.encode(Array(clip[start..<start + session.frameSize]))
+    print(codes.map(String.init).joined(separator: " "), try session.decode(codes)[1000])
+  }
+  var options = Session.Options()
+  options.codebooks = 2
+  let speaker = try Session(bundle: tts, options: options)
+  try speaker.setPace(2)
+  refuses(.argument, "pace") { try speaker.setPace(5) }
+  print(speaker.outputCodebooks)
+}
+
+func checkBundle() throws {
+  let copy = scratch.appendingPathComponent("copy")
+  try ModelBundle.install(from: bundle, to: copy)
+  let model = try ModelBundle(folder: copy)
+  try model.check()
+  let file = copy.appendingPathComponent("decoder.pte")
+  var bytes = try Data(contentsOf: file)
+  bytes[bytes.count / 2] ^= 1
+  try bytes.write(to: file)
+  refuses(.bundle, "decoder.pte") { try model.check() }
+}
+
+func checkLibrary() throws {
+  let (session, text, samples) = try translate(bundle)
+  expect(text == clipText && samples > clip.count, text)
+
+  refuses(.argument, "1920 samples, not 1") { _ = try session.encode([0]) }
+  refuses(.argument, "codes, not 0") { _ = try session.decode([]) }
+  refuses(.unsupported, "no pace") { try session.setPace(1) }
   refuses(.bundle, "é三😀") { _ = try Session(bundle: bundle.appendingPathComponent("é三😀")) }
   refuses(.argument, "U+0000") { try session.push(text: "a\0b") }
   refuses(.unsupported, "no voice") { try session.setVoice(files: [bundle]) }
@@ -170,12 +211,18 @@ func checkApp() {
   wait(.ready, "takes no voice")
 }
 
-if CommandLine.arguments.count > 3 {
-  try exit(during: CommandLine.arguments[3])
+if words[0] == "pull" {
+  try pull(Array(words.dropFirst()))
+  exit(0)
+} else if words.last == "report" {
+  try report(tts: scratch)
+  exit(0)
+} else if words.count > 2 {
+  try exit(during: words[2])
 }
 let checks = [
   checkLibrary, checkSharedModel, checkClosingOrders, checkCancel, checkClosingUnderThreads,
-  checkOneLiveOnManyThreads, checkApp,
+  checkOneLiveOnManyThreads, checkApp, checkBundle,
 ]
 try checks.forEach { try $0() }
 print("\(checks.count) passed, 0 failed")

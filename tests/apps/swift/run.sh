@@ -5,8 +5,7 @@
 # LICENSE file in the root directory of this source tree.
 
 # Builds the iOS core for Linux, and runs the Swift that needs no iOS against it.
-# It needs swiftc 6, which is why it is not part of .ci/apps. Debian 13 has
-# one in the package swiftlang.
+# It needs swiftc 6. .ci/apps runs the same Swift, against the Android library's core.
 set -euo pipefail
 cd "$(dirname "$0")/../../.."
 swiftc --version
@@ -20,17 +19,11 @@ cmake -S "$ios/core" -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
 cmake --build "$build" --target moshi_core sentencepiece-static
 [ -f "$build/self-test/clip.f32" ] || "$python" -m examples.models.moshi.apps.prepare "$build/self-test"
 
-echo "module CMoshi { header \"$ios/Moshi/Sources/CMoshi/include/moshi_app.h\" export * }" >"$build/module.modulemap"
-swift=(swiftc -swift-version 5 -warnings-as-errors -I "$build")
-"${swift[@]}" -module-name Moshi -enable-testing -emit-module -emit-module-path "$build/Moshi.swiftmodule" \
-  -emit-library -static -o "$build/libMoshi.a" \
-  "$ios"/Moshi/Sources/Moshi/{Benchmark,Handle,Live,Model,ModelBundle,MoshiError,Session}.swift
-
 # The wheel's libraries stand in for the SwiftPM products.
 wheel=$("$python" -c 'import importlib.metadata as m; print(m.distribution("executorch").locate_file("executorch/lib"))')
-"${swift[@]}" -o "$build/check" tests/apps/swift/*.swift "$ios"/App/{Controller,Screen}.swift \
-  -L "$build" -L "$build/sentencepiece/src" -L "$wheel" -Xlinker -rpath -Xlinker "$wheel" \
-  -lMoshi -lmoshi_core -lsentencepiece -Xlinker --no-as-needed \
+tests/apps/swift/build.sh "$build" \
+  -L "$build/sentencepiece/src" -L "$wheel" -Xlinker -rpath -Xlinker "$wheel" \
+  -lmoshi_core -lsentencepiece -Xlinker --no-as-needed \
   -lexecutorch -lexecutorch_{backend_xnnpack,kernels_optimized,threadpool} -lstdc++
 
 # A use of freed memory then shows, also at exit.
@@ -45,4 +38,6 @@ rm -rf "$build/scratch"
 for during in {frame,load,live}{,,,,}; do
   "${check[@]}" "$during"
 done
-swift package --package-path "$ios/Moshi" --scratch-path "$build/package" dump-package >/dev/null
+mkdir -p "$build/package"
+cp "$ios/Moshi/Package.swift.in" "$build/package/Package.swift"
+swift package --package-path "$build/package" dump-package >/dev/null

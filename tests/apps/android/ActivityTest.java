@@ -1,0 +1,170 @@
+/*
+ * Copyright (c) the executorch-moshi authors.
+ *
+ * This source code is licensed under the BSD-style license found in the
+ * LICENSE file in the root directory of this source tree.
+ */
+
+package executorch.moshi.demo;
+
+import static executorch.moshi.demo.Check.*;
+import static org.robolectric.Shadows.shadowOf;
+
+import android.Manifest;
+import android.app.Activity;
+import android.app.AlertDialog;
+import android.content.Intent;
+import android.content.pm.PackageManager;
+import android.media.AudioDeviceInfo;
+import android.media.AudioManager;
+import android.net.Uri;
+import android.provider.DocumentsContract;
+import android.provider.DocumentsContract.Document;
+import android.widget.TextView;
+import java.io.ByteArrayInputStream;
+import java.io.File;
+import java.nio.file.Files;
+import java.util.Arrays;
+import org.junit.Test;
+import org.junit.runner.RunWith;
+import org.robolectric.Robolectric;
+import org.robolectric.RobolectricTestRunner;
+import org.robolectric.RuntimeEnvironment;
+import org.robolectric.android.controller.ActivityController;
+import org.robolectric.annotation.Config;
+import org.robolectric.fakes.RoboCursor;
+import org.robolectric.shadows.ShadowAlertDialog;
+import org.robolectric.shadows.ShadowContentResolver;
+
+/** One story, because the app keeps its controller for as long as the process lives. */
+@RunWith(RobolectricTestRunner.class)
+@Config(sdk = 31, shadows = Handset.Loudspeaker.class)
+public final class ActivityTest {
+  private ActivityController<MainActivity> app;
+
+  @Test
+  public void aUsersVisit() throws Exception {
+    Handset phone = new Handset();
+    AudioDeviceInfo speaker = Handset.device(AudioDeviceInfo.TYPE_BUILTIN_SPEAKER);
+    shadowOf(phone.audio).addAvailableCommunicationDevice(speaker, false);
+    app = Robolectric.buildActivity(MainActivity.class).setup();
+    see("Self-test passed");
+    importThePickedFolder();
+    see("Imported");
+    download();
+    see("Downloaded");
+    contains(text(R.id.model), "served");
+
+    tap(R.id.start);
+    answerPermission(PackageManager.PERMISSION_DENIED);
+    contains(shadowOf(dialog()).getMessage().toString(), "needs the microphone");
+    dialog().dismiss();
+    int whole = phone.room.limit;
+    phone.room.limit = whole / 3;
+    tap(R.id.start);
+    shadowOf(app.get()).grantPermissions(Manifest.permission.RECORD_AUDIO);
+    answerPermission(PackageManager.PERMISSION_GRANTED);
+    see("Listening");
+    equal(AudioManager.MODE_IN_COMMUNICATION, phone.audio.getMode());
+    equal(speaker, phone.audio.getCommunicationDevice());
+    Handset.await(phone.room::wasHeard);
+
+    Activity upright = app.get();
+    RuntimeEnvironment.setQualifiers("+land");
+    app.recreate();
+    that(app.get() != upright, "the activity was not made again");
+    see("Listening");
+    phone.room.limit = whole / 2;
+    Handset.await(phone.room::wasHeard);
+
+    phone.takeFocus();
+    see("Paused: a call or another app took the audio");
+    that(phone.isLetGo(), "it kept the audio");
+    equal("Resume", text(R.id.start));
+    tap(R.id.start);
+    see("Listening");
+
+    AudioDeviceInfo headset = Handset.device(AudioDeviceInfo.TYPE_WIRED_HEADSET);
+    app.pause().stop();
+    Handset.await(phone::isLetGo);
+    shadowOf(phone.audio).addAvailableCommunicationDevice(headset, false);
+    app.restart().resume();
+    see("Paused: the app left the screen");
+    phone.room.limit = whole;
+    tap(R.id.start);
+    see("Listening");
+    equal(headset.getType(), phone.audio.getCommunicationDevice().getType());
+
+    Handset.await(phone.room::wasHeard);
+    tap(R.id.stop);
+    see("Done");
+    equal(clipText(), text(R.id.transcript));
+    that(Room.sounding(phone.room.played).size() > 24000, "nothing was played");
+    that(phone.isLetGo() && phone.audio.getCommunicationDevice() == null, "it kept the audio");
+  }
+
+  @SuppressWarnings("deprecation") // The cursor, which is shorter than a provider.
+  private void importThePickedFolder() throws Exception {
+    Uri tree = DocumentsContract.buildTreeDocumentUri("files", "folder");
+    ShadowContentResolver resolver = shadowOf(app.get().getContentResolver());
+    File[] files = bundle.listFiles();
+    Object[][] rows = new Object[files.length][];
+    for (int i = 0; i < files.length; i++) {
+      rows[i] = new Object[] {files[i].getName(), "id" + i};
+      byte[] bytes = Files.readAllBytes(files[i].toPath());
+      resolver.registerInputStreamSupplier(
+          DocumentsContract.buildDocumentUriUsingTree(tree, "id" + i),
+          () -> new ByteArrayInputStream(bytes));
+    }
+    RoboCursor cursor =
+        new RoboCursor() {
+          @Override
+          public void close() {
+            moveToPosition(-1);
+          }
+        };
+    cursor.setColumnNames(Arrays.asList(Document.COLUMN_DISPLAY_NAME, Document.COLUMN_DOCUMENT_ID));
+    cursor.setResults(rows);
+    resolver.setCursor(DocumentsContract.buildChildDocumentsUriUsingTree(tree, "folder"), cursor);
+    tap(R.id.import_bundle);
+    Intent asked = shadowOf(app.get()).getNextStartedActivityForResult().intent;
+    equal(Intent.ACTION_OPEN_DOCUMENT_TREE, asked.getAction());
+    shadowOf(app.get()).receiveResult(asked, Activity.RESULT_OK, new Intent().setData(tree));
+  }
+
+  private void download() {
+    tap(R.id.download);
+    dialog().<TextView>findViewById(android.R.id.edit).setText(System.getProperty("url"));
+    dialog().getButton(AlertDialog.BUTTON_POSITIVE).performClick();
+  }
+
+  private void answerPermission(int result) {
+    var asked = shadowOf(app.get()).getLastRequestedPermission();
+    equal(Manifest.permission.RECORD_AUDIO, asked.requestedPermissions[0]);
+    // As the system does, so that the activity knows that it may ask again.
+    Intent answer = new Intent();
+    answer.putExtra("android.content.pm.extra.REQUEST_PERMISSIONS_NAMES", asked.requestedPermissions);
+    answer.putExtra("android.content.pm.extra.REQUEST_PERMISSIONS_RESULTS", new int[] {result});
+    shadowOf(app.get())
+        .internalCallDispatchActivityResult(
+            "@android:requestPermissions:", asked.requestCode, Activity.RESULT_OK, answer);
+  }
+
+  private static AlertDialog dialog() {
+    return ShadowAlertDialog.getLatestAlertDialog();
+  }
+
+  private void tap(int id) {
+    that(app.get().findViewById(id).isEnabled(), "the button is off");
+    app.get().findViewById(id).performClick();
+  }
+
+  private String text(int id) {
+    return app.get().<TextView>findViewById(id).getText().toString();
+  }
+
+  private void see(String message) throws InterruptedException {
+    Handset.await(() -> text(R.id.message).contains(message) || text(R.id.message).contains("rror"));
+    contains(text(R.id.message), message);
+  }
+}

@@ -1,0 +1,67 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""ModelBundle.download, in Java and in Swift, against a server that misbehaves."""
+
+import os
+
+import pytest
+
+from .. import delivery
+from .support import attempt, run
+
+ENVIRONMENT = os.environ | {"LC_ALL": "C.UTF-8", "no_proxy": "127.0.0.1"}
+
+
+@pytest.fixture(params=["java", "swift"])
+def client(request, native_build):
+    """A command, which java/Pull.java describes."""
+    if request.param == "swift":
+        return [*request.getfixturevalue("swift_check"), "pull"]
+    return [
+        *("java", "-Xcheck:jni", "-XX:TieredStopAtLevel=1", "-cp"),
+        request.getfixturevalue("classes"),
+        *(f"-Djava.library.path={native_build}", "executorch.moshi.demo.Pull"),
+    ]
+
+
+@pytest.fixture
+def pull(client):
+    def call(url, folder, stall=60):
+        return run(*client, url, folder, stall, env=ENVIRONMENT)
+
+    return call
+
+
+@pytest.mark.parametrize("case", delivery.CASES, ids=lambda case: case.__name__)
+def test_delivery(case, pull, server, tmp_path):
+    case(pull, server, tmp_path / "model")
+
+
+def test_a_download_killed_halfway_resumes_and_runs(
+    client, pull, server, self_test, tmp_path
+):
+    folder = tmp_path / "model"
+    command = [*client, server.url, folder, 60]
+    delivery.killed_halfway(command, pull, server, folder, env=ENVIRONMENT)
+    assert run(*client, "run", "", self_test, folder, env=ENVIRONMENT) == ""
+    assert attempt(*client, "run", "", self_test, tmp_path, env=ENVIRONMENT).returncode
+
+
+def test_a_bundle_that_was_left_aside_comes_back(pull, server, tmp_path):
+    """As after a kill between the two renames."""
+    old = delivery.with_an_old_bundle(server, tmp_path / "model.replaced")
+    server.behave(manifest=lambda reply: reply.head(403))
+    assert "403" in pull(server.url, tmp_path / "model")
+    assert delivery.contents(tmp_path / "model") == old
+
+
+@pytest.mark.parametrize("how", ["app", "interrupt"])
+def test_a_download_can_be_stopped(how, client, server, self_test, tmp_path):
+    server.edit(lambda manifest: manifest.update(model="served"))
+    folder = tmp_path / "model"
+    assert run(*client, how, server.url, self_test, folder, env=ENVIRONMENT) == ""
+    fetched = [reply.name for reply in server.log if not reply.start]
+    assert fetched.count(min(server.files)) == 1
