@@ -64,7 +64,6 @@ def native_build():
     folder = BUILD / "jni"
     folder.mkdir(parents=True, exist_ok=True)
     options = ["-DMOSHI_WERROR=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
-    options.append("-DMOSHI_FIND_SENTENCEPIECE=OFF")
     with FileLock(BUILD / "jni.lock"):
         try:
             native.build_project(JNI, folder, options)

@@ -16,14 +16,14 @@ PATH=$PWD/.venv/bin:$PATH
 
 cmake -S "$ios/core" -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
   -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DPYTHON_EXECUTABLE="$python"
-cmake --build "$build" --target moshi_core sentencepiece-static
+cmake --build "$build" --target moshi_core
 [ -f "$build/self-test/clip.f32" ] || "$python" -m examples.models.moshi.apps.prepare "$build/self-test"
 
 # The wheel's libraries stand in for the SwiftPM products.
 wheel=$("$python" -c 'import importlib.metadata as m; print(m.distribution("executorch").locate_file("executorch/lib"))')
 tests/apps/swift/build.sh "$build" \
-  -L "$build/sentencepiece/src" -L "$wheel" -Xlinker -rpath -Xlinker "$wheel" \
-  -lmoshi_core -lsentencepiece -Xlinker --no-as-needed \
+  -L "$wheel" -Xlinker -rpath -Xlinker "$wheel" \
+  -lmoshi_core -Xlinker --no-as-needed \
   -lexecutorch -lexecutorch_{backend_xnnpack,kernels_optimized,threadpool} -lstdc++
 
 # A use of freed memory then shows, also at exit.

@@ -31,10 +31,8 @@ for sdk in iphoneos iphonesimulator; do
   cmake -S "$here/core" -B "$build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_SYSTEM_NAME=iOS -DCMAKE_SYSTEM_PROCESSOR=arm64 -DCMAKE_OSX_ARCHITECTURES=arm64 \
     -DCMAKE_OSX_SYSROOT="$sdk" -DCMAKE_OSX_DEPLOYMENT_TARGET=17.0 -DPYTHON_EXECUTABLE="$python"
-  cmake --build "$build" --target moshi_core sentencepiece-static
-  xcrun libtool -static -no_warning_for_no_symbols -o "$build/libMoshiCore.a" \
-    "$build/libmoshi_core.a" "$build/sentencepiece/src/libsentencepiece.a"
-  libraries+=(-library "$build/libMoshiCore.a")
+  cmake --build "$build" --target moshi_core
+  libraries+=(-library "$build/libmoshi_core.a")
 done
 
 # Without headers: its module map would collide with that of ExecuTorch's framework.

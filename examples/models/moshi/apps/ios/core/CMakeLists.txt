@@ -27,7 +27,6 @@ execute_process(
   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY
 )
 include("${_runner}/cmake/versions.cmake")
-include("${_apps}/shared/sentencepiece.cmake")
 
 file(GLOB _sources CONFIGURE_DEPENDS "${_apps}/shared/*.cpp")
 foreach(_folder api bundle common core kernels live tasks)
@@ -41,10 +40,9 @@ target_include_directories(
   moshi_core SYSTEM PRIVATE "${_headers}"
                             "${_headers}/executorch/runtime/core/portable_type/c10"
 )
-# The first three are as in upstream's release frameworks.
+# As in upstream's release frameworks.
 target_compile_definitions(
   moshi_core PRIVATE C10_USING_CUSTOM_GENERATED_MACROS ET_LOG_ENABLED=0
-                     ET_USE_THREADPOOL MOSHI_SENTENCEPIECE
+                     ET_USE_THREADPOOL
 )
 target_compile_options(moshi_core PRIVATE -Wall -Wextra)
-target_link_libraries(moshi_core PRIVATE sentencepiece-static)

@@ -23,7 +23,6 @@ if(ANDROID)
   # For phones with 16 KB pages. NDKs before r28 do not do this by default.
   add_link_options(LINKER:-z,max-page-size=16384 LINKER:--gc-sections)
   include(executorch.cmake)
-  include("${_apps}/shared/sentencepiece.cmake")
 else()
   find_package(JNI REQUIRED COMPONENTS JVM)
 endif()
