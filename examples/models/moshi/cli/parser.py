@@ -179,6 +179,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("--check", action="store_true", help="hold every file against its checksum")
     add("--json", dest="json_path", metavar="FILE", help="- is stdout")
 
+    add = verb("pull", "download a bundle, or go on with a download that stopped")
+    add("source", metavar="SOURCE", help="a hub id, or the address of its folder")
+    add("--output-dir", required=True, metavar="BUNDLE", help="the folder to write")
+    add("--revision", help="a branch, tag or commit on the hub")
+    add("--timeout", type=float, default=30, metavar="SECONDS", help="of silence (30)")
+
     add = verb("demo", "export the embedded model and translate its clip")
     add("--output-dir", default="demo-output", metavar="DIR", help="(demo-output)")
 
