@@ -301,8 +301,6 @@ def test_the_text_printed_is_utf_8_in_any_locale(family):
 def test_the_runner_refuses_text_that_is_not_utf_8(family, data):
     command = ("--model_path", family.tts.bundle, "--text", "-")
     result = runner(*command, stdin=data)
-    if "without SentencePiece" in result.stderr and not os.environ.get("CI"):
-        pytest.skip("the runner was built without libsentencepiece-dev")
     assert_clean_failure(result, "as UTF-8")
 
 

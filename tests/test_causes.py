@@ -19,8 +19,8 @@ from examples.models.moshi import (
     Session,
     bundle_info,
     export,
+    library_path,
     load_audio,
-    runner_path,
 )
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.common.version import VERSION
@@ -65,7 +65,7 @@ used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZ
 resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), -1))
 print(library.moshi_open(sys.argv[2].encode(), None, ctypes.byref(ctypes.c_void_p())))
 """
-    library = runner_path().with_name("libmoshi.so")
+    library = library_path()
     assert call(sys.executable, "-c", script, library, demo).stdout == b"-3\n"
 
 

@@ -23,6 +23,7 @@ import pytest
 from examples.models.moshi import MoshiError, export, runner_path
 from examples.models.moshi.common.bundle import staged_bundle
 from examples.models.moshi.common.outputs import whole_file
+from examples.models.moshi.runtime.native import SOURCE
 
 from . import audio_forms
 from .conftest import ROOT, assert_clean_failure, call
@@ -234,11 +235,13 @@ sys.exit(cli.main(["info", "."]))
         (self.source / "CMakeLists.txt").write_text(
             "cmake_minimum_required(VERSION 3.28)\nproject(slow NONE)\n"
             "add_custom_target(both ALL sh ${CMAKE_SOURCE_DIR}/compile.sh)\n"
+            "install(PROGRAMS ${CMAKE_BINARY_DIR}/moshi_runner DESTINATION bin)\n"
+            f'install(SCRIPT "{SOURCE}/cmake/list_files.cmake")\n'
         )
         (self.source / "compile.sh").write_text(
             f"echo $$ >> '{self.log}'\n"
             f"for i in $(seq 2400); do [ -e '{self.go}' ] || sleep 0.05; done\n"
-            "echo built | tee libmoshi.so libmoshi.dylib moshi_runner\n"
+            "echo built > moshi_runner\n"
         )
 
     def start(self):
@@ -281,5 +284,5 @@ def test_a_damaged_cache_is_built_again(tmp_path):
         with build.start() as process:
             assert process.communicate()[0] == "built\n"
         (folder,) = build.folders()
-        (folder / "moshi_runner").unlink()
+        (folder / "bin" / "moshi_runner").unlink()
         (build.cache / "moshi-partial-build-killed").mkdir()

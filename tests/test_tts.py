@@ -6,7 +6,6 @@
 """Text to speech, against Kyutai's `TTSModel.generate`."""
 
 import json
-import os
 import shutil
 from types import SimpleNamespace
 
@@ -208,9 +207,6 @@ def test_the_native_runner_takes_token_ids(family, voices):
 
 
 def test_the_native_runner_takes_text(family, recording):
-    probe = runner("--model_path", family.tts.bundle, "--text", "a")
-    if "without SentencePiece" in probe.stderr and not os.environ.get("CI"):
-        pytest.skip("the runner was built without libsentencepiece-dev")
     record, _ = run_greedily(family.tts.bundle, "--text", TEXT, "--voice", recording)
     assert record["frames"] == say(family.tts, [TEXT], [recording]).frames
 

@@ -23,13 +23,14 @@ set(_sources
     cli/audio_reader.cpp common/error.cpp bundle/json.cpp bundle/manifest.cpp
     core/tokenizer.cpp core/transcript.cpp bundle/voice_file.cpp tasks/script.cpp
     bundle/checksums.cpp bundle/xxh64.cpp tasks/markup.cpp
+    bundle/tokenizer_file.cpp core/pieces.cpp
 )
 list(TRANSFORM _sources PREPEND ${_runner}/)
 add_library(parsers STATIC harness.cpp ${_sources})
 target_include_directories(parsers PUBLIC ${_runner} ${_runner}/include)
 target_link_libraries(parsers PUBLIC executorch::runtime)
 
-foreach(_target manifest text voice wav)
+foreach(_target manifest text tokenizer voice wav)
   add_executable(fuzz_${_target} ${_target}.cpp)
   target_link_libraries(fuzz_${_target} PRIVATE parsers)
 endforeach()

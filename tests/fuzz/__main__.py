@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 BUILD = HERE.parent.parent / "build" / "fuzz"
 LIMITS = ("-timeout=10", "-malloc_limit_mb=64")
 QUICK = {"ASAN_OPTIONS": "quarantine_size_mb=16"}
-LONGEST = {"manifest": 2048, "text": 128, "voice": 256, "wav": 512}
+LONGEST = {"manifest": 2048, "text": 128, "tokenizer": 512, "voice": 256, "wav": 512}
 
 
 def fuzz(target, seconds, seed):

@@ -9,6 +9,7 @@ import io
 import json
 
 import numpy as np
+import sentencepiece
 import soundfile
 from safetensors.numpy import save
 
@@ -83,4 +84,29 @@ def texts():
     yield 'a<break\u2003time="2s" >b\u3000c'.encode()
 
 
-SEEDS = {"manifest": manifests, "text": texts, "voice": voices, "wav": wavs}
+def tokenizers():
+    for kind in ("unigram", "bpe", "word", "char"):
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["ab aab bé é ab"]),
+            model_writer=model,
+            model_type=kind,
+            vocab_size=12,
+            hard_vocab_limit=False,
+            user_defined_symbols=["<a>"],
+            normalization_rule_name="identity",
+            minloglevel=2,
+        )
+        yield model.getvalue()
+    # A second normalizer adds a trie of three units, which turns byte 1 into "b".
+    rules = np.array([12, 0, 3 << 10 | 0x101, 1 << 31], "<u4").tobytes() + b"b\0"
+    yield model.getvalue() + bytes([0x1A, len(rules) + 2, 0x12, len(rules)]) + rules
+
+
+SEEDS = {
+    "manifest": manifests,
+    "text": texts,
+    "tokenizer": tokenizers,
+    "voice": voices,
+    "wav": wavs,
+}

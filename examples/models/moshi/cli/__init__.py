@@ -36,6 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except MoshiError as error:
         say(f"error: {describe(error)}")
+    except ModuleNotFoundError as error:  # in an install that only runs bundles
+        say(
+            f"error: this needs {error.name}, which is not installed; "
+            "`pip install .` in the project's folder installs all that it needs"
+        )
     except MemoryError:
         say("error: out of memory; `info` gives how much a bundle needs")
     except BrokenPipeError:

@@ -188,6 +188,9 @@ def make_parser() -> argparse.ArgumentParser:
     add = verb("demo", "export the embedded model and translate its clip")
     add("--output-dir", default="demo-output", metavar="DIR", help="(demo-output)")
 
+    add = verb("sdk", "write the C library, its headers and moshi_runner to a folder")
+    add("--output-dir", required=True, metavar="DIR", help="the folder to write")
+
     add = verb("verify", "hold a bundle against Kyutai's own code")
     add("bundle", metavar="BUNDLE")
     add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)

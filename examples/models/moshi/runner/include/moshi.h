@@ -267,7 +267,7 @@ MOSHI_API void moshi_cancel(moshi_session* session);
 
 /*
  * Queues UTF-8 text, in pieces of any size: a word ends at white space.
- * <break time="1.5s"/> is a pause. This needs a tokenizer.
+ * <break time="1.5s"/> is a pause.
  */
 MOSHI_API moshi_status
 moshi_push_text(moshi_session* session, const char* text);
@@ -301,7 +301,7 @@ typedef int32_t (*moshi_tokenizer)(
     int32_t* tokens,
     int32_t capacity);
 
-/* For a library built without SentencePiece, or to use another copy of it. */
+/* Replaces the library's own encoder of the bundle's tokenizer.model. */
 MOSHI_API moshi_status moshi_set_tokenizer(
     moshi_session* session,
     moshi_tokenizer tokenizer,
