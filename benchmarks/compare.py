@@ -123,7 +123,8 @@ def main() -> None:
             f"Mimi: {codec / (p50['encode'] + p50['decode']):.1f} times as fast as the faster peer"
         )
     record.write_text(json.dumps(results))
-    plot(ours, f"{bundle}.png")
+    with open(f"{bundle}.png", "wb") as image:
+        plot(ours, image, "png")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,12 @@ def test_no_limit_on_memory_gives_an_abort_or_another_cause(demo, stored, name, 
     assert refused > 3 and ran > 10
 
 
+def test_python_names_it_too(demo):
+    limit = limited(resource.RLIMIT_AS, 60 << 20)  # too little for its libraries
+    result = cli("run", demo, "--input", CLIP, preexec_fn=limit)
+    assert_clean_failure(result, "out of memory")
+
+
 def test_the_status_for_it_is_moshi_error_memory(demo):
     script = """
 import ctypes, os, resource, sys

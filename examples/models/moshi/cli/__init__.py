@@ -41,6 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"error: this needs {error.name}, which is not installed; "
             "`pip install .` in the project's folder installs all that it needs"
         )
+    except ImportError as error:
+        crowded = "failed to map segment" in str(error)  # as under `ulimit -v`
+        reason = str(error).strip().rpartition("\n")[2]
+        say(f"error: {'out of memory: ' * crowded}cannot load a library ({reason})")
     except MemoryError:
         say("error: out of memory; `info` gives how much a bundle needs")
     except BrokenPipeError:

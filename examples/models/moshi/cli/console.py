@@ -14,10 +14,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from .. import common
+from ..common.bar import Bar
 from ..common.errors import MoshiError, NotABundle, NotACheckpoint, Worded
 from ..common.files import explained
 from ..common.outputs import Outputs
-from ..common.results import Bar
 
 
 def as_flag(name: str, value: str) -> str:

@@ -71,16 +71,3 @@ class Scores:
     text_logits: Samples  # [text_card], or fewer for TTS
     audio_logits: Samples  # [output_codebooks, card]
     hidden: Samples  # [dim], the temporal transformer's output
-
-
-class Bar(str):
-    """A line of progress that takes the place of the one before, until it is full."""
-
-    full: bool
-
-    def __new__(cls, label: str, share: float) -> "Bar":
-        line = super().__new__(
-            cls, f"{label} [{'#' * int(30 * share):-<30}] {share:.0%}"
-        )
-        line.full = share >= 1
-        return line

@@ -19,7 +19,8 @@ import numpy as np
 from ..backends.target import CPU
 from ..checkpoint.reader import Checkpoint
 from ..common.audio import load_audio
-from ..common.results import Bar, Samples
+from ..common.bar import Bar
+from ..common.results import Samples
 from ..programs.plan import ProgramSpec
 from ..programs.schemes import PRESETS
 from ..runtime.session import Session
