@@ -7,6 +7,7 @@
 
 option(MOSHI_COREML "Run bundles exported for Core ML" OFF)
 option(MOSHI_QNN "Run bundles exported for Qualcomm's QNN" OFF)
+option(MOSHI_VULKAN "Run bundles exported for Vulkan" OFF)
 
 if(NOT TARGET executorch)
   find_package(executorch CONFIG REQUIRED CMAKE_FIND_ROOT_PATH_BOTH)
@@ -27,6 +28,8 @@ else()
       optimized_native_cpu_ops_lib
       xnnpack_backend
   )
+  # As a subproject, its headers would be held to our warnings.
+  set_target_properties(executorch PROPERTIES SYSTEM ON)
   if(COMMAND executorch_target_link_options_shared_lib)
     foreach(_library executorch optimized_native_cpu_ops_lib xnnpack_backend)
       executorch_target_link_options_shared_lib(${_library})
@@ -54,6 +57,9 @@ moshi_add_backend(
 )
 moshi_add_backend(
   MOSHI_COREML executorch::backend_coreml coremldelegate EXECUTORCH_BUILD_COREML
+)
+moshi_add_backend(
+  MOSHI_VULKAN executorch::backend_vulkan vulkan_backend EXECUTORCH_BUILD_VULKAN
 )
 if(MOSHI_COREML AND APPLE)
   list(APPEND _executorch sqlite3 "-framework Accelerate" "-framework CoreML"
