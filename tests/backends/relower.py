@@ -5,13 +5,23 @@
 
 """Lowers some of a bundle's programs again, which is far quicker than an export."""
 
+import inspect
+
+from examples.models.moshi import export
 from examples.models.moshi.checkpoint.reader import open_model
-from examples.models.moshi.pipeline.job import Job
+from examples.models.moshi.pipeline.job import Job, make_job
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.schemes import PRESETS
 
 from ..conftest import edit_manifest
+
+
+def job_for(**options):
+    """What `export` makes of its keywords."""
+    call = inspect.signature(export).bind("demo", "", **options)
+    call.apply_defaults()
+    return make_job(call.arguments)
 
 
 def relower(bundle, source, copy, targets, trace=None, **presets):

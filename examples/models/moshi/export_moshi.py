@@ -7,7 +7,7 @@
 
     checkpoint/   reads Kyutai's files into model.py and mimi.py
     programs/     cuts them into programs, and quantizes those
-    backends/     lowers each one to a .pte file for the CPU, Core ML or QNN
+    backends/     lowers each one to a .pte file for the CPU, Core ML, QNN or Vulkan
     pipeline/     runs those steps in workers, and writes the manifest
 
 Run as a module, this file is the `export` verb.

@@ -23,6 +23,8 @@ class Backend:
     name: str
     attentions: tuple[str, ...]  # what it can do with the caches, its default first
     weights: str = ""  # an accelerator's name for quantized weights of {bits} bits
+    floats: str = "fp16"  # what an accelerator computes in
+    head: str | None = None  # its scheme for the logits beside 4-bit layers, if another
     calibrated: bool = False  # quantized activations need their ranges beforehand
     max_context: int = MAX_CONTEXT
     choices: Mapping[str, tuple[str, ...]] = field(
@@ -63,6 +65,13 @@ BACKENDS = {
             calibrated=True,
             needs={"soc": "SM8650 for Snapdragon 8 Gen 3"},
             sdk=sdk_environment,
+        ),
+        Backend(
+            "vulkan",
+            ("state", "kernel"),
+            weights="{bits}w",
+            floats="fp32",
+            head="8da8w",
         ),
     )
 }

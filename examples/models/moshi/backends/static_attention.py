@@ -11,6 +11,7 @@ values come out. That one cannot keep its cache as model state, and transposes a
 keys on each step.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,7 @@ from .transforms import replace_modules
 
 
 @dataclass
-class _Step:
+class Step:
     """Travels through the model in place of its caches."""
 
     caches: dict[str, Tensor]
@@ -37,7 +38,9 @@ class _Step:
     cos: Tensor | None = None  # [tokens, head_dim]
     sin: Tensor | None = None
     slot: Tensor | None = None  # [1]
+    last: Tensor | None = None  # [1]
     rows: list[Tensor] = field(default_factory=list)
+    derived: list[Any] = field(default_factory=list)  # by the first layer, for them all
 
 
 class StaticAttention(Attention):
@@ -61,7 +64,7 @@ class StaticAttention(Attention):
                 self.register_buffer(name, torch.zeros_like(source.kv_cache.keys))
 
     def forward(self, x: Tensor, *unused: Any, **options: Any) -> tuple[Tensor, None]:
-        step: _Step = options["in_cache_state"]
+        step: Step = options["in_cache_state"]
         tokens = x.shape[1]
         q, k, v = (
             _split_heads(w(x), self.head_dim) for w in (self.wq, self.wk, self.wv)
@@ -95,7 +98,7 @@ class StaticCrossAttention(nn.Module):
         self.wq.weight = nn.Parameter(scaled, requires_grad=False)
 
     def forward(self, x: Tensor, **options: Any) -> Tensor:
-        step: _Step = options["in_cache_state"]
+        step: Step = options["in_cache_state"]
         assert step.voice_mask is not None
         cache = step.caches[self.cache_name]
         keys, values = cache[:, :, : self.slots], cache[:, :, self.slots :]
@@ -151,21 +154,29 @@ class _Static(nn.Module):
 
     def forward(self, *arguments: Any) -> list[Tensor]:
         named = dict(zip(self.names, tree_leaves(arguments), strict=True))
-        step = _Step(
+        step = Step(
             named,
             named.get("voice_mask"),
             named[f"{self.prefix}mask"],
             named.get(f"{self.prefix}cos"),
             named.get(f"{self.prefix}sin"),
             named.get(f"{self.prefix}slot"),
+            named.get(f"{self.prefix}last"),
         )
         history = [[named[name] for name in self.history]] if self.history else []
         outputs = self.module(*map(named.get, self.original), *history, step)
         return [*tree_leaves(outputs), *step.rows]
 
 
-def make_static(program: Program, target: Target) -> None:
-    """Replaces a program's attention, and its arguments to match."""
+def make_static(
+    program: Program,
+    target: Target,
+    unmasked: Callable[[AttentionMHA], nn.Module] | None = None,
+) -> None:
+    """Replaces a program's attention, and its arguments to match.
+
+    `unmasked` makes a back end's own attention over state, which reads up to a slot.
+    """
     modules = list(program.module.modules())
     sources = [module for module in modules if isinstance(module, AttentionMHA)]
     voices = [module for module in modules if isinstance(module, CrossAttention)]
@@ -192,6 +203,8 @@ def make_static(program: Program, target: Target) -> None:
         return static
 
     def attention(source: AttentionMHA) -> nn.Module:
+        if unmasked:
+            return unmasked(source)
         # An int16 ring is float until it is lowered.
         dtype = torch.half if target.cache_type(component) == "fp16" else torch.float
         shapes = {"keys": (head_dim, window.slots), "values": (window.slots, head_dim)}
@@ -213,6 +226,8 @@ def make_static(program: Program, target: Target) -> None:
     )
     original = list(program.inputs)
     program.inputs |= window.inputs(0)
+    if unmasked:
+        program.inputs[f"{window.name}_last"] = torch.zeros(1, dtype=torch.int32)
     program.inputs.pop("voice_length", None)
     if component != "encoder":  # which treats its first frame differently
         del program.inputs[f"{window.name}_step"]

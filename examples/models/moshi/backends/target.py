@@ -41,8 +41,9 @@ class Target:
     def attention_of(self, component: str) -> str:
         if self.backend_of(component) is not self.record:
             return "kernel"
-        # Programs cannot share state, and Core ML writes it one token at a time.
-        if self.attention == "state" and component != "temporal":
+        # Programs cannot share state, and Core ML writes it one token at a time. The
+        # other caches are too small to be worth leaving an accelerator for.
+        if component != "temporal" and (self.accelerate or self.attention == "state"):
             return "inputs"
         return self.attention
 
@@ -51,7 +52,9 @@ class Target:
         if not self.accelerates(component):
             return "fp32"
         if not self.calibrates(component):
-            return "fp16"
+            floats = self.record.floats
+            halved = self.attention_of(component) == "state" and self.weights != floats
+            return "fp16" if halved else floats
         # The depth programs share their cache, so none of them can choose its scale.
         return "int16" if component == "temporal" else "fp32"
 
@@ -120,7 +123,7 @@ def choose_target(
         backend,
         tuple(part for part in PARTS if part in parts),
         attention,
-        record.weights.format(bits=scheme.bits) if scheme.quantized else "fp16",
+        record.weights.format(bits=scheme.bits) if scheme.quantized else record.floats,
         linear=linear,
         **own,
     )

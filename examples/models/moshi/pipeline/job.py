@@ -112,7 +112,10 @@ def make_job(options: Mapping[str, Any]) -> Job:
         **some("accelerate attention compute_units soc linear"),
     )
     if target.linear != "kernel" or {"temporal", "depth"} & {*target.accelerate}:
-        quantization = replace(quantization, qlinear_head=quantization.qlinear)
+        head = quantization.qlinear
+        if head != quantization.qlinear_head and target.linear == "kernel":
+            head = target.record.head or head
+        quantization = replace(quantization, qlinear_head=head)
         if SCHEMES[quantization.qlinear].bits == 6:
             raise MoshiError(
                 f"6-bit weights run only on the CPU, with {keyword('linear', 'kernel')}"

@@ -5,18 +5,20 @@
 
 """Turns one program into a .pte file, and its entry in the manifest."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from executorch.examples.models.llama.attention import Attention
 from executorch.exir import ExecutorchProgramManager
 from executorch.exir.lowered_backend_module import get_lowered_submodules
 from executorch.exir.schema import DelegateCall, KernelCall
+from executorch.exir.tensor import get_scalar_type
 from torch import Tensor, nn
 
-from ..backends.static_attention import StaticAttention
 from ..backends.trace import replay
 from ..checkpoint.reader import Codec
 from ..programs.layers import assign_roles
@@ -56,8 +58,8 @@ def write_program(
     caches = _bytes(program.caches.values())
     bits = SCHEMES[target.cache_type(spec.component)].bits
     for module in program.module.modules():
-        if isinstance(module, StaticAttention):  # its state is float until lowered
-            caches += _bytes(module.buffers(False)) * bits // 32
+        if isinstance(module, Attention):  # its state may be float until lowered
+            caches += sum(ring.numel() for ring in module.buffers(False)) * bits // 8
     voice = _bytes(t for name, t in program.caches.items() if name.startswith("voice"))
     return {
         "name": spec.name,
@@ -96,8 +98,15 @@ def _placement(lowered: ExecutorchProgramManager) -> dict[str, Any]:
         )
         for node in module.original_module.graph.nodes
     )
+    delegated = [call for call in calls if isinstance(call, DelegateCall)]
+    crossing = (plan.values[index].val for call in delegated for index in call.args)
     return {
         "delegated_operators": inside,
-        "delegate_calls": sum(isinstance(call, DelegateCall) for call in calls),
+        "delegate_calls": len(delegated),
+        "delegate_bytes": sum(
+            math.prod(value.sizes) * get_scalar_type(value.scalar_type).itemsize
+            for value in crossing
+            if hasattr(value, "sizes")
+        ),
         "other_operators": dict(Counter(outside)),
     }

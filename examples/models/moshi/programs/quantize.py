@@ -35,10 +35,11 @@ def quantize_linears(
     keep_float: Mapping[nn.Linear, str] | None = None,
     head_scheme: str | None = None,
     on_kernel: bool = False,
+    signed: bool = False,
 ) -> list[str]:
     """Quantizes in place. Returns a note for each layer that got another scheme.
 
-    Our kernels also take groups at 8 bits, and scales of either sign.
+    With `signed`, scales have either sign. Our kernels take that, and groups at 8 bits.
     """
     if not SCHEMES[scheme].quantized:
         return []
@@ -64,7 +65,8 @@ def quantize_linears(
                 f"{name} uses {how}: its width {width} is no multiple of {group_size}"
             )
         if used.grouped:
-            whole = _rounded(linear, used, Grid(used.bits, group or width, on_kernel))
+            grid = Grid(used.bits, group or width, signed or on_kernel)
+            whole = _rounded(linear, used, grid)
         else:
             whole = _transformed(linear.weight, used.name, group)
         linear.weight = nn.Parameter(whole, requires_grad=False)
