@@ -9,9 +9,16 @@
 
 Each variant is exported, and scored in the C++ runner against transformers. The model
 hears nothing, so calibration sees only text that it writes itself.
+
+Vulkan's variants need a runner with that back end, and run only when named. Core ML runs
+only on a Mac, so its variants put the weights that it would get into transformers' model.
 """
 
 import argparse
+import copy
+import inspect
+import shutil
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +29,13 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from examples.models.moshi import Session, bundle_info, export
+from examples.models.moshi.checkpoint.reader import Checkpoint, open_checkpoint
 from examples.models.moshi.common.audio import create_wav
+from examples.models.moshi.pipeline.job import Job, make_job
+from examples.models.moshi.pipeline.recording import record_inputs
+from examples.models.moshi.programs.layers import assign_roles
+from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.programs.program import load_program
 from tests import published, seeded, speech
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,6 +50,26 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "4-bit-head": {"qlinear": "8da4w"},
     "int8-cache-alone": {"quantize": "none", "kv_cache": "int8"},
     "8-bit-tables-alone": {"quantize": "none", "qembedding": "8w"},
+}
+VULKAN: dict[str, dict[str, Any]] = {
+    f"vulkan-{name}": VARIANTS[name] | {"backend": "vulkan"}
+    for name in ("none", "int8", "int4", "int4-1min")
+}
+_BLOCKS = {"backend": "coreml", "compute_units": "cpu_and_gpu"}
+_ROWS = {"backend": "coreml", "compute_units": "cpu_and_ne"}
+COREML: dict[str, dict[str, Any]] = {
+    "coreml-none": _ROWS | {"quantize": "none"},
+    "coreml-int8": _ROWS | {"quantize": "int8"},
+    "coreml-blocks": _BLOCKS,
+    "coreml-blocks-1min": _BLOCKS | {"seconds": 60},
+    "coreml-rows": _ROWS,
+    "coreml-rows-1min": _ROWS | {"seconds": 60},
+}
+_THEIR_LAYERS = {
+    **{f"attention.w{x}": f"self_attn.{x}_proj" for x in "qkvo"},
+    "feed_forward.w1": "mlp.gate_proj",
+    "feed_forward.w2": "mlp.down_proj",
+    "feed_forward.w3": "mlp.up_proj",
 }
 
 
@@ -102,52 +135,118 @@ def write_checkpoint(folder: Path) -> Path:
     return folder
 
 
+def _logits(model: Any, tokens: list[int]) -> torch.Tensor:
+    """Before each token."""
+    return model(torch.tensor([[model.config.bos_token_id, *tokens[:-1]]])).logits[0]
+
+
 @cache
-def _passages() -> list[tuple[list[int], torch.Tensor]]:
-    """Each one's tokens, and transformers' log probabilities before each."""
-    tokenizer, model = AutoTokenizer.from_pretrained(NAME), _reference()
-    passages = []
-    for text in Path(__file__).with_name("prose.txt").read_text().strip().split("\n\n"):
-        tokens = tokenizer(text).input_ids
-        logits = model(torch.tensor([[model.config.bos_token_id, *tokens[:-1]]])).logits
-        passages.append((tokens, logits[0].log_softmax(1)))
-    return passages
+def _passages() -> list[list[int]]:
+    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    prose = Path(__file__).with_name("prose.txt").read_text()
+    return [tokenizer(text).input_ids for text in prose.strip().split("\n\n")]
+
+
+@cache
+def _truth() -> torch.Tensor:
+    logits = [_logits(_reference(), tokens) for tokens in _passages()]
+    return torch.cat(logits).log_softmax(1)
+
+
+def _compare(logits: Iterable[torch.Tensor]) -> Score:
+    theirs, ours = _truth(), torch.cat(list(logits)).log_softmax(1)
+    divergences = (theirs.exp() * (theirs - ours)).sum(1).double()
+    same = (theirs.argmax(1) == ours.argmax(1)).double()
+    return Score(float(divergences.mean()), float(same.mean()))
 
 
 def score(bundle: Path) -> Score:
-    divergences, same = [], []
+    logits = []
     with Session(bundle) as session:
-        for tokens, theirs in _passages():
+        for tokens in _passages():
             session.reset()
-            logits = np.stack([session.score([0, 0], [t]).text_logits for t in tokens])
-            ours = torch.from_numpy(logits).log_softmax(1)
-            divergences += (theirs.exp() * (theirs - ours)).sum(1).tolist()
-            same += (theirs.argmax(1) == ours.argmax(1)).tolist()
-    return Score(float(np.mean(divergences)), float(np.mean(same)))
+            rows = [session.score([0, 0], [token]).text_logits for token in tokens]
+            logits.append(torch.from_numpy(np.stack(rows)))
+    return _compare(logits)
 
 
-def export_variant(checkpoint: Path, variant: str) -> Path:
-    options = dict(VARIANTS[variant])
+def _options(checkpoint: Path, variant: str) -> dict[str, Any]:
+    options = dict((VARIANTS | VULKAN | COREML)[variant])
     if seconds := options.pop("seconds", 0):
         options["calibration_audio"] = checkpoint.with_name(f"{seconds}.wav")
         with create_wav(options["calibration_audio"], speech.RATE) as write:
             write(np.resize(speech.seconds(5), seconds * speech.RATE))
+    return options
+
+
+def export_variant(checkpoint: Path, variant: str) -> Path:
+    options = _options(checkpoint, variant)
     return export(checkpoint, checkpoint.with_name(variant), **options)
+
+
+def score_weights(checkpoint: Path, variant: str) -> Score:
+    """The linear layers as the back end rounds them, with all the arithmetic in float."""
+    call = inspect.signature(export).bind(
+        checkpoint, "", **_options(checkpoint, variant)
+    )
+    call.apply_defaults()
+    job, source = make_job(call.arguments), open_checkpoint(checkpoint)
+    (spec,) = (
+        spec
+        for spec in plan_programs(source, source.config.lm)
+        if spec.component == "temporal"
+    )
+    program = load_program(source, spec)
+    ours = program.module
+    assign_roles(ours, spec.name, _recordings(job, source))
+    backend = job.target.record.transforms(job.target.linear)
+    backend.prepare(program, job.quantization, job.target)
+
+    model = copy.deepcopy(_reference())
+
+    def carry(our: str, their: str, gain: float = 1) -> None:
+        weight = ours.get_parameter(f"{our}.weight").dequantize() * gain
+        model.get_submodule(their).weight = torch.nn.Parameter(weight, False)
+
+    carry("heads.text", "lm_head")
+    for i in spec.span:
+        for our, their in _THEIR_LAYERS.items():
+            # Static attention has the scores' scale in its queries.
+            gain = model.config.head_dim**0.5 if our.endswith("wq") else 1
+            carry(f"transformer.layers.{i}.{our}", f"model.layers.{i}.{their}", gain)
+    return _compare(_logits(model, tokens) for tokens in _passages())
+
+
+_recorded: dict[Any, Path] = {}
+
+
+def _recordings(job: Job, source: Checkpoint) -> Path | None:
+    """They depend on the sample alone."""
+    if job.sample.given and job.sample not in _recorded:
+        folder = Path(job.sample.audio[0]).with_suffix("")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        specs = plan_programs(source, source.config.lm)
+        record_inputs(job, source, specs, folder, lambda _: None)
+        _recorded[job.sample] = folder
+    return _recorded.get(job.sample)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("variants", nargs="*", help=f"of {', '.join(VARIANTS)}")
+    names = ", ".join(VARIANTS | COREML | VULKAN)
+    parser.add_argument("variants", nargs="*", help=f"of {names}")
     parser.add_argument("--work", type=Path, default=Path("build/yardstick"))
     args = parser.parse_args()
     checkpoint = write_checkpoint(args.work / "checkpoint")
-    for variant in args.variants or VARIANTS:
-        bundle = export_variant(checkpoint, variant)
-        size, (kl, top1) = bundle_info(bundle)["bundle_bytes"], score(bundle)
-        print(
-            f"{variant:20}{size / 1e6:6.0f} MB  KL {kl:.3g}  top-1 {top1:.1%}",
-            flush=True,
-        )
+    for variant in args.variants or VARIANTS | COREML:
+        if variant in COREML:
+            size, (kl, top1) = "", score_weights(checkpoint, variant)
+        else:
+            bundle = export_variant(checkpoint, variant)
+            size = f"{bundle_info(bundle)['bundle_bytes'] / 1e6:.0f} MB"
+            kl, top1 = score(bundle)
+        print(f"{variant:20}{size:>9}  KL {kl:.3g}  top-1 {top1:.1%}", flush=True)
 
 
 if __name__ == "__main__":

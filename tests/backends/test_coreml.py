@@ -15,11 +15,9 @@ from executorch.examples.models.llama.norm import RMSNorm
 
 from examples.models.moshi import Session, export, load_audio
 from examples.models.moshi.backends.coreml import HalfSafeNorm
-from examples.models.moshi.backends.target import choose_target
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.modules.voice_model import CrossAttention
-from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
@@ -30,6 +28,7 @@ from examples.models.moshi.programs.window import Window
 from .. import oracle, seeded
 from ..conftest import assert_clean_failure, cli, runner
 from . import mil
+from .relower import job_for
 
 MIN_DB = 40
 on_macos = sys.platform == "darwin"
@@ -142,13 +141,8 @@ def of(entries, component):
     return [entry for entry in entries if entry["component"] == component]
 
 
-def lower(folder, checkpoint, specs, preset="none"):
-    job = Job(
-        checkpoint.source.name,
-        folder,
-        PRESETS[preset],
-        choose_target("coreml", PRESETS[preset]),
-    )
+def lower(folder, checkpoint, specs, quantize="none", **options):
+    job = job_for(backend="coreml", quantize=quantize, **options)
     return [write_program(job, checkpoint, spec, folder) for spec in specs]
 
 
@@ -203,13 +197,16 @@ def test_the_norm_keeps_its_value_in_fp16(scale):
     assert torch.allclose(plain, expected, atol=0.02) == (scale == 1)
 
 
-@pytest.mark.parametrize("preset, bits", [("int4", "int4"), ("int8", "int8")])
-def test_compressed_weights_are_those_of_the_cpu(tmp_path, preset, bits):
+@pytest.mark.parametrize(
+    "preset, units, group",
+    [("int4", "cpu_and_gpu", 32), ("int4", "cpu_and_ne", 0), ("int8", "all", 0)],
+)
+def test_compressed_weights_are_those_of_the_cpu(tmp_path, preset, units, group):
     checkpoint = open_model("demo")
     spec = plan(checkpoint, 3)["temporal_0"]
-    (entry,) = lower(tmp_path, checkpoint, [spec], preset)
+    (entry,) = lower(tmp_path, checkpoint, [spec], preset, compute_units=units)
     eager = load_program(checkpoint, spec)
-    quantize_linears(eager.module, PRESETS[preset].qlinear, 32)
+    quantize_linears(eager.module, PRESETS[preset].qlinear, group)
     for linear in eager.module.modules():
         if isinstance(linear, torch.nn.Linear):
             linear.weight = torch.nn.Parameter(linear.weight.dequantize(), False)
@@ -218,8 +215,56 @@ def test_compressed_weights_are_those_of_the_cpu(tmp_path, preset, bits):
     function = mil.Model(tmp_path / entry["file"]).function
     for linear in function.find_ops(op_type="linear"):
         data, scale = linear.weight.op.data, linear.weight.op.scale
-        assert mil.types.builtin_to_string(data.dtype) == bits
-        assert scale.shape[1] == (data.shape[1] // 32 if bits == "int4" else 1)
+        assert mil.types.builtin_to_string(data.dtype) == preset
+        assert scale.shape[1] == (data.shape[1] // group if group else 1)
+
+
+@pytest.mark.parametrize(
+    "options, by_row",
+    [
+        ({"compute_units": "cpu_and_ne"}, True),
+        ({"compute_units": "cpu_and_ne", "qlinear_group_size": 32}, False),
+        ({"compute_units": "cpu_and_gpu"}, False),
+        ({"compute_units": "cpu_only"}, False),
+        ({}, True),
+    ],
+)
+def test_the_compute_units_choose_the_scales_of_core_mls_parts_alone(options, by_row):
+    job = job_for(backend="coreml", **options)
+    assert job.target.row_scales == by_row
+    assert job.quantization.qlinear_group_size == 32
+
+
+def test_calibrated_weights_reach_core_ml(tmp_path):
+    """On the sample's own frames, the lowered program is closer to the float model."""
+    checkpoint, clip = open_model("demo"), EMBEDDED / "clip.wav"
+    bundle = export(
+        "demo",
+        tmp_path / "bundle",
+        backend="coreml",
+        compute_units="cpu_and_ne",
+        accelerate="temporal",
+        calibration_audio=clip,
+    )
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    assert manifest["calibrated"] and manifest["target"]["row_scales"]
+    assert "4w by row" in cli("info", bundle).stdout.decode()
+    specs = plan(checkpoint)
+    plain = lower(
+        tmp_path, checkpoint, [specs["temporal_0"]], "int4", compute_units="cpu_and_ne"
+    )
+    with Session(export("demo", tmp_path / "cpu"), temperature=0) as session:
+        heard = session.run(load_audio(clip))
+    embed = load_program(checkpoint, specs["embedding"]).module
+    frames = zip(heard.frames, heard.input_codes, strict=False)
+    inputs = [embed(torch.tensor([[*frame, *codes]])) for frame, codes in frames]
+
+    def mean_db(folder, entry):
+        pair = Pair(folder, entry, load_program(checkpoint, specs["temporal_0"]), {})
+        return np.mean([pair.step(i, hidden=x) for i, x in enumerate(inputs)])
+
+    calibrated = mean_db(bundle, *of(manifest["programs"], "temporal"))
+    assert calibrated > mean_db(tmp_path, *plain) + 1
 
 
 @pytest.mark.parametrize("model", ["SMALL_STT", "SMALL_TTS_VOICES"])

@@ -44,9 +44,12 @@ def prepare(
     module = program.module
     make_static(program, target)
     replace_modules(module, {RMSNorm: HalfSafeNorm})
-    scheme = quantization.linear_scheme(program.component)
     notes = quantize_linears(
-        module, scheme, quantization.qlinear_group_size, decoder_keeps_float(module)
+        module,
+        quantization.linear_scheme(program.component),
+        0 if target.row_scales else quantization.qlinear_group_size,
+        decoder_keeps_float(module),
+        head_scheme=quantization.qlinear_head,
     )
     # The same weights as on the CPU, but activations stay in fp16.
     for weight in module.parameters():

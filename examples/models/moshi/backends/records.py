@@ -30,6 +30,7 @@ class Backend:
     choices: Mapping[str, tuple[str, ...]] = field(
         default_factory=dict
     )  # default first
+    by_row: tuple[str, ...] = ()  # the compute units that cannot take scales in blocks
     needs: Mapping[str, str] = field(default_factory=dict)  # each with an example
     sdk: Callable[[], dict[str, str]] | None = None  # gives a worker's environment
 
@@ -55,8 +56,10 @@ BACKENDS = {
             "coreml",
             ("state", "inputs"),
             weights="{bits}w",
+            head="8da8w",
             max_context=2**15 - 1,  # it indexes its state with 16 bits
             choices={"compute_units": ("all", "cpu_and_ne", "cpu_and_gpu", "cpu_only")},
+            by_row=("all", "cpu_and_ne"),
         ),
         Backend(
             "qnn",

@@ -26,6 +26,7 @@ class Target:
     compute_units: str | None = None
     soc: str | None = None
     linear: str = "kernel"  # of the parts on the CPU
+    row_scales: bool = False  # an accelerator's weights have no groups
 
     @property
     def record(self) -> Backend:

@@ -111,6 +111,9 @@ def make_job(options: Mapping[str, Any]) -> Job:
         quantization,
         **some("accelerate attention compute_units soc linear"),
     )
+    if options["qlinear_group_size"] is None and SCHEMES[quantization.qlinear].grouped:
+        by_row = target.compute_units in target.record.by_row
+        target = replace(target, row_scales=by_row)
     if target.linear != "kernel" or {"temporal", "depth"} & {*target.accelerate}:
         head = quantization.qlinear
         if head != quantization.qlinear_head and target.linear == "kernel":
