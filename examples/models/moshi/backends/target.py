@@ -7,6 +7,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..common.errors import MoshiError, keyword, one_of
 from ..programs.schemes import SCHEMES, Quantization
@@ -81,7 +82,7 @@ def choose_target(
 ) -> Target:
     record = BACKENDS[one_of("backend", backend, tuple(BACKENDS))]
     chosen = keyword("backend", backend)
-    own = {"compute_units": compute_units, "soc": soc and soc.upper()}
+    own: dict[str, Any] = {"compute_units": compute_units, "soc": soc and soc.upper()}
     for name, value in {"accelerate": accelerate, **own}.items():
         if value is not None and not record.takes(name):
             owners = backends_where(lambda other: other.takes(name))  # noqa: B023

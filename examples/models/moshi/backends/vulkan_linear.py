@@ -76,7 +76,7 @@ class GpuLinear(nn.Module):
         kind: type[nn.Module] = _Floats
         tensors = [weight.detach()]
         if hasattr(weight, "qdata"):
-            kind = _FourBits if weight.target_dtype == torch.int4 else _EightBits
+            kind = _FourBits if str(weight.target_dtype) == "torch.int4" else _EightBits
             tensors = [weight.qdata, weight.scale.view(self.outputs, -1).float()]
             tensors = [F.pad(t, (0, 0, 0, -self.outputs % _TILE)) for t in tensors]
         rows = min(_MAX_ROWS, MAX_BUFFER_BYTES // tensors[0][0].nbytes // _TILE * _TILE)
