@@ -30,7 +30,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from examples.models.moshi import Session, bundle_info, export
 from examples.models.moshi.checkpoint.reader import Checkpoint, open_checkpoint
-from examples.models.moshi.common.audio import create_wav
+from examples.models.moshi.common.audio_out import create_audio
 from examples.models.moshi.pipeline.job import Job, make_job
 from examples.models.moshi.pipeline.recording import record_inputs
 from examples.models.moshi.programs.layers import assign_roles
@@ -174,7 +174,7 @@ def _options(checkpoint: Path, variant: str) -> dict[str, Any]:
     options = dict((VARIANTS | VULKAN | COREML)[variant])
     if seconds := options.pop("seconds", 0):
         options["calibration_audio"] = checkpoint.with_name(f"{seconds}.wav")
-        with create_wav(options["calibration_audio"], speech.RATE) as write:
+        with create_audio(options["calibration_audio"], speech.RATE) as write:
             write(np.resize(speech.seconds(5), seconds * speech.RATE))
     return options
 

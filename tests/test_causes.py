@@ -21,6 +21,7 @@ from examples.models.moshi import (
     export,
     library_path,
     load_audio,
+    runner_path,
 )
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.common.version import VERSION
@@ -34,20 +35,20 @@ def limited(kind, value):
     return lambda: resource.setrlimit(kind, (value, value))
 
 
-@pytest.mark.parametrize("kind", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+@pytest.mark.parametrize("kind", ["-v", "-d"])
 @pytest.mark.parametrize("name", ["ours", "XNNPACK's"])
 def test_no_limit_on_memory_gives_an_abort_or_another_cause(demo, stored, name, kind):
     bundle = demo if name == "ours" else stored / "demo"
     flags = ("--model_path", bundle, "--audio_path", "-", "--max_tail", 0)
     refused = ran = 0
     for megabytes in [*range(2, 150, 3), *range(150, 500, 17)]:
-        limit = limited(kind, megabytes << 20)
-        if runner("--version", preexec_fn=limit).returncode:
+        # By the shell, since forking this process is slow.
+        start = ("sh", "-c", f'ulimit {kind} {megabytes << 10}; exec "$0" "$@"')
+        if not refused and call(*start, runner_path(), "--version").returncode:
             continue  # the system cannot load the program at all
-        result = runner(
-            *(*flags, "--cpu_threads", 2),
-            stdin=CLIP.read_bytes()[:16000],
-            preexec_fn=limit,
+        result = call(
+            *(*start, runner_path(), *flags, "--cpu_threads", 2),
+            stdin=CLIP.read_bytes()[:12000],
             timeout=60,
         )
         if result.returncode:

@@ -45,6 +45,11 @@ def main(
 
 def _verdicts(info: dict[str, Any]) -> list[str]:
     lines = []
+    if calls := info["delegation"]:
+        lines.append(
+            f"A frame       {calls['partitions']} partitions on {info['backend']}, "
+            f"with {calls['bytes'] / 1e3:,.0f} kB in and out"
+        )
     if "fits" in info:
         label = f"Fits {info['memory_limit_bytes'] / 1e9:.3g} GB"
         lines.append(f"{label:<13} {_FITS[info['fits']]}")
@@ -59,10 +64,10 @@ def _placement(info: dict[str, Any]) -> str:
     target = info["target"] or {}
     if not target.get("accelerate"):
         return info["backend"]
-    return (
-        f"{info['backend']} ({target.get('soc') or target.get('compute_units')}, "
-        f"{target.get('weights')}) for {', '.join(target['accelerate'])}"
-    )
+    how = [str(target[k]) for k in ("soc", "compute_units", "weights") if target.get(k)]
+    scales = " by row" if target.get("row_scales") else ""
+    parts = ", ".join(target["accelerate"])
+    return f"{info['backend']} ({', '.join(how)}{scales}) for {parts}"
 
 
 def format_info(info: dict[str, Any]) -> str:

@@ -45,6 +45,25 @@ def bundle_info(bundle: str | Path, context: int | None = None) -> dict[str, Any
     return _describe(Path(bundle), manifest, context or manifest["context"])
 
 
+def _delegation(manifest: dict[str, Any]) -> dict[str, int] | None:
+    """A frame's calls to an accelerator, and the bytes that pass in and out of them."""
+    if not (manifest.get("target") or {}).get("accelerate"):
+        return None
+    names = [name for stage in manifest["stages"].values() for name in stage]
+    runs = [
+        program
+        for program in manifest["programs"]
+        for _ in range(names.count(program["name"]))
+        if program["backend"] == manifest["backend"]
+    ]
+    if not all(isinstance(program.get("delegate_bytes"), int) for program in runs):
+        return None
+    return {
+        "partitions": sum(program["delegate_calls"] for program in runs),
+        "bytes": sum(program["delegate_bytes"] for program in runs),
+    }
+
+
 def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str, Any]:
     programs = manifest["programs"]
     for program in programs:
@@ -79,5 +98,6 @@ def _describe(folder: Path, manifest: dict[str, Any], context: int) -> dict[str,
         "mapped_bytes": mapped,
         "private_bytes": sum(memory.values()) - mapped,
         "memory": memory,
+        "delegation": _delegation(manifest),
         "programs": [{key: program[key] for key in shown} for program in programs],
     }

@@ -66,6 +66,7 @@ _MANIFEST = {
     "output_codebooks": _whole(0, MAX_CODEBOOKS),
     "voice": _Maybe({"suffix": is_file_name, "dim": _whole(1)}),
     "programs": [_PROGRAM],
+    "stages": _Table(str, [str]),
     "files": [_file],
     "checksums": _Maybe(_Table(_file, {"bytes": _BYTES, "xxh64": str})),
 }

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <exception>
 #include <mutex>
 
 #include <executorch/extension/data_loader/mmap_data_loader.h>
@@ -46,6 +47,12 @@ constexpr Accelerator kAccelerators[] = {
      "Core ML",
      "-DMOSHI_COREML=ON, on macOS or for iOS",
      "it needs iOS 18 or macOS 15, and disk space to compile in"},
+    {"VulkanBackend",
+     "Vulkan",
+     "-DMOSHI_VULKAN=ON and an ExecuTorch built from source, and name it to "
+     "Python in EXECUTORCH_MOSHI_RUNNER (docs/backends.md)",
+     "it needs a GPU with a Vulkan 1.1 driver and room for the model, which "
+     "`vulkaninfo` lists; or export the bundle for the CPU"},
 };
 
 /// Maps the file. XNNPACK unmaps each weight once it has packed it. The rest
@@ -115,6 +122,19 @@ Error explain(
       advice ? advice : "export the bundle again");
 }
 
+/// The Vulkan delegate throws where others return an error.
+template <typename Call>
+Error logging_exceptions(const Call& call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception& exception) {
+    ET_LOG(Error, "%s", exception.what());
+    return Error::Internal;
+  }
+}
+
 /// Null if a buffer of that name exists with another size or type.
 Buffer*
 find_or_add(Buffers& buffers, const std::string& name, const TensorInfo& info) {
@@ -178,13 +198,23 @@ Error Program::inspect() {
     if (!meta->uses_backend(accelerator.id)) {
       continue;
     }
-    if (executorch::runtime::get_backend_class(accelerator.id) == nullptr) {
+    const auto* backend =
+        executorch::runtime::get_backend_class(accelerator.id);
+    if (backend == nullptr) {
       return fail(
           Error::NotSupported,
           "%s needs %s, which this runner was built without; build it with %s",
           spec_.path.c_str(),
           accelerator.name,
           accelerator.to_build);
+    }
+    if (!backend->is_available()) {
+      return fail(
+          Error::NotSupported,
+          "%s needs %s, and no device for it was found; %s",
+          spec_.path.c_str(),
+          accelerator.name,
+          accelerator.to_load);
     }
     accelerator_advice_ = accelerator.to_load;
   }
@@ -248,7 +278,8 @@ Error Program::prepare() {
   begin_step();
   MOSHI_TRY(explain(
       spec_,
-      load_method(kMethod, nullptr, nullptr, &options),
+      logging_exceptions(
+          [&] { return load_method(kMethod, nullptr, nullptr, &options); }),
       accelerator_advice_));
   method_ = methods_.at(kMethod).method.get();
   return Error::Ok;
@@ -263,7 +294,10 @@ Error Program::run(const Arguments& arguments, Team* team) {
   for (size_t i = 0; i < inputs.size() && error == Error::Ok; ++i) {
     error = method_->set_input(executorch::runtime::EValue(*inputs[i]), i);
   }
-  if (error != Error::Ok || (error = method_->execute()) != Error::Ok) {
+  if (error == Error::Ok) {
+    error = logging_exceptions([&] { return method_->execute(); });
+  }
+  if (error != Error::Ok) {
     return fail(
         for_lack_of_memory(error) ? Error::MemoryAllocationFailed
                                   : Error::Internal,

@@ -69,6 +69,9 @@ bool Window::bind(Buffers& buffers) {
   if (spec_.in_model) {
     ok = ok && find(buffers, prefix + "slot", 1, slot_);
   }
+  if (buffers.count(prefix + "last") != 0) {
+    ok = ok && find(buffers, prefix + "last", 1, last_);
+  }
   if (spec_.voice_slots > 0) {
     ok = ok && add_counter(buffers, "voice_length", voice_length_) &&
         find(buffers, "voice_mask", spec_.voice_slots, voice_mask_);
@@ -104,6 +107,9 @@ void Window::before_run() {
   }
   if (slot_ != nullptr) {
     *slot_ = static_cast<int32_t>(*step_ % slots());
+  }
+  if (last_ != nullptr) {
+    *last_ = static_cast<int32_t>(std::min<int64_t>(*step_, slots() - 1));
   }
   for (int i = 0; i < spec_.voice_slots; ++i) {
     voice_mask_[i] = i < *voice_length_ ? 0 : spec_.masked;

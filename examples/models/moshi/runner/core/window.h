@@ -58,6 +58,7 @@ class Window {
   float* cos_ = nullptr;
   float* sin_ = nullptr;
   int32_t* slot_ = nullptr;
+  int32_t* last_ = nullptr; // the last slot that is filled
   int64_t* voice_length_ = nullptr;
   float* voice_mask_ = nullptr;
   std::vector<Ring> rings_;
