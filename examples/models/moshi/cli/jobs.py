@@ -23,16 +23,14 @@ class Job:
     outputs: dict[str, str | Path]  # by format: one of RECORDS, or of audio's KINDS
 
 
-def single_job(
-    input_path: str | Path | None,
-    speech: str | Path | None,
-    **records: str | Path | None,
-) -> Job:
+def named_outputs(
+    speech: str | Path | None, **records: str | Path | None
+) -> dict[str, str | Path]:
     to_stdout = [f"--{kind}" for kind, path in records.items() if path == "-"]
     if len(to_stdout) > 1:
         raise MoshiError(f"{' and '.join(to_stdout)} cannot all be stdout")
     outputs = {kind_of(speech): speech} if speech else {}
-    return Job(input_path, outputs | {k: path for k, path in records.items() if path})
+    return outputs | {kind: path for kind, path in records.items() if path}
 
 
 def folder_jobs(

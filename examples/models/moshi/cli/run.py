@@ -24,7 +24,7 @@ from ..common.outputs import Outputs, check_distinct
 from ..common.results import Output, Stats, Word
 from ..runtime.session import Session
 from .console import describe, say
-from .jobs import RECORDS, Job, folder_jobs, single_job, voice_files
+from .jobs import RECORDS, Job, folder_jobs, named_outputs, voice_files
 from .mic import require_mic, run_mic
 from .progress import with_progress
 from .signals import first_ctrl_c
@@ -56,8 +56,8 @@ def run_file(
     if mic and inputs:
         raise MoshiError("give --mic or --input, not both")
     manifest = read_manifest(bundle)
-    single = single_job(None, output_path, json=json_path, srt=srt_path, vtt=vtt_path)
-    if single.outputs and (output_dir or len(inputs) > 1):
+    named = named_outputs(output_path, json=json_path, srt=srt_path, vtt=vtt_path)
+    if named and (output_dir or len(inputs) > 1):
         raise MoshiError(
             "--output, --json, --srt and --vtt are for one input; for several, give "
             "--output-dir and --formats"
@@ -67,7 +67,7 @@ def run_file(
     jobs = (
         folder_jobs(inputs, Path(output_dir), formats, manifest["task"])
         if output_dir
-        else [Job(path, single.outputs) for path in inputs or [None]]
+        else [Job(path, named) for path in inputs or [None]]
     )
     read = [(f"the input {path}", path) for path in [*inputs, *{"-"} & {*turns}]]
     check_distinct(
@@ -140,8 +140,8 @@ class _Streaming:
                 if kind in KINDS
             ]
             session, parts = load(), []
-            text = sys.stderr if "-" in job.outputs.values() else sys.stdout
-            for output in self._stream(stack, session, audio, text, faults):
+            stdout_taken = "-" in job.outputs.values()
+            for output in self._stream(stack, session, audio, stdout_taken, faults):
                 for encoder in encoders:
                     encoder.write(output.audio)
                 if "json" in files or (files and (output.words or output.text)):
@@ -159,7 +159,7 @@ class _Streaming:
         stack: ExitStack,
         session: Session,
         audio: Audio | None,
-        text: TextIO,
+        stdout_taken: bool,
         faults: list[str],
     ) -> Iterator[Output]:
         ended: list[int] = []
@@ -169,11 +169,10 @@ class _Streaming:
         elif audio:
             if audio.live:
                 ended = stack.enter_context(first_ctrl_c(audio.end))
-            terminal = text is sys.stdout
             stream = session.stream(stack.enter_context(with_progress(audio)))
-            text = sys.stdout if terminal else sys.stderr  # a bar redirects both
         else:
             stream = session.stream(_pieces(session, self.turns))
+        text = sys.stderr if stdout_taken else sys.stdout  # after a bar redirects them
         return _printed(stream, self.vad, text, lambda: self.mic or bool(ended))
 
 
