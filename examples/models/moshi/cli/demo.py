@@ -5,6 +5,10 @@
 
 """The `demo` verb: the embedded model, from checkpoint to speech, with no network."""
 
+import tempfile
+from pathlib import Path
+
+from ..common.outputs import Outputs
 from ..common.source import EMBEDDED
 from ..pipeline.job import Job
 from ..pipeline.steps import run_job
@@ -22,8 +26,11 @@ That was a self-test: a tiny model that knows ten words. For the real translator
 def main(output_dir: str) -> None:
     library_path()  # a missing compiler shows before the export, not after
     bundle = run_job(Job("demo", output_dir), say)
-    clip, speech = EMBEDDED / "clip.wav", bundle / "demo.wav"
+    clip = EMBEDDED / "clip.wav"
     say(f"\nTranslating the French digits in {clip}\n")
-    run_file(bundle, clip, speech)
-    say(f"The English speech is in {speech}")
+    with tempfile.TemporaryDirectory() as work, Outputs(replace=False) as outputs:
+        speech = Path(work, "demo.wav")
+        run_file(bundle, clip, speech)
+        outputs.open(bundle / speech.name).write(speech.read_bytes())
+    say(f"The English speech is in {outputs.written[0]}")
     print(_NEXT)

@@ -5,14 +5,17 @@
 
 """Which files a `run` reads and writes, checked before the model loads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.audio_out import KINDS, kind_of
 from ..common.bundle import read_manifest
 from ..common.errors import MoshiError
-from ..common.outputs import Named
+from ..common.files import input_name
+from ..common.outputs import Named, Outputs
+from .console import say
 
 RECORDS = ("txt", "json", "srt", "vtt")
 
@@ -21,6 +24,16 @@ RECORDS = ("txt", "json", "srt", "vtt")
 class Job:
     input_path: str | Path | None
     outputs: dict[str, str | Path]  # by format: one of RECORDS, or of audio's KINDS
+    in_folder: bool = False  # so the names are ours, and not the user's
+    overwrite: bool = False
+
+    @contextmanager
+    def writing(self) -> Iterator[Outputs]:
+        with Outputs(replace=self.overwrite or not self.in_folder) as outputs:
+            yield outputs
+        if self.in_folder:
+            names = ", ".join(map(str, outputs.written))
+            say(f"{input_name(self.input_path or '')} -> {names}")
 
 
 def named_outputs(
@@ -34,7 +47,11 @@ def named_outputs(
 
 
 def folder_jobs(
-    inputs: Sequence[str | Path], folder: Path, formats: str | None, task: str
+    inputs: Sequence[str | Path],
+    folder: Path,
+    formats: str | None,
+    task: str,
+    overwrite: bool,
 ) -> list[Job]:
     """Each result is named after its input, with a number if that name is taken."""
     usual = {"transcription": "txt,srt", "codec": "wav"}.get(task, "txt,srt,wav")
@@ -50,7 +67,8 @@ def folder_jobs(
         while stem.casefold() in taken:  # many disks do not tell the cases apart
             stem = f"{own}-{(count := count + 1)}"
         taken.add(stem.casefold())
-        jobs.append(Job(path, {kind: folder / f"{stem}.{kind}" for kind in kinds}))
+        names: dict[str, str | Path] = {k: folder / f"{stem}.{k}" for k in kinds}
+        jobs.append(Job(path, names, in_folder=True, overwrite=overwrite))
     return jobs
 
 

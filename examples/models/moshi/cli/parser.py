@@ -114,6 +114,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--output", dest="output_path", metavar="AUDIO", help=_SPEECH_HELP)
     add("--output-dir", metavar="DIR", help="for results named after each input")
     add("--formats", help="of those, such as txt,json,vtt,mp3 (txt,srt,wav)")
+    add("--overwrite", action="store_true", help="replace files in --output-dir")
     add("--json", dest="json_path", metavar="FILE", help="text, word times and tokens")
     add("--srt", dest="srt_path", metavar="FILE", help="subtitles")
     add("--vtt", dest="vtt_path", metavar="FILE", help="subtitles, as WebVTT")

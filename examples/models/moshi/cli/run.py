@@ -20,7 +20,7 @@ from ..common.audio_out import KINDS, open_encoder
 from ..common.bundle import bundle_files, read_manifest
 from ..common.errors import MoshiError
 from ..common.files import explained, input_name, stdin_lines
-from ..common.outputs import Outputs, check_distinct
+from ..common.outputs import check_distinct
 from ..common.results import Output, Stats, Word
 from ..runtime.session import Session
 from .console import describe, say
@@ -42,6 +42,7 @@ def run_file(
     vtt_path: str | Path | None = None,
     output_dir: str | Path | None = None,
     formats: str | None = None,
+    overwrite: bool = False,
     track: str | None = None,
     turns: Sequence[str] = (),
     voices: Sequence[str | Path] = (),
@@ -65,7 +66,7 @@ def run_file(
     if (output_dir and not inputs) or (formats and not output_dir):
         raise MoshiError("--formats needs --output-dir, and that needs --input")
     jobs = (
-        folder_jobs(inputs, Path(output_dir), formats, manifest["task"])
+        folder_jobs(inputs, Path(output_dir), formats, manifest["task"], overwrite)
         if output_dir
         else [Job(path, named) for path in inputs or [None]]
     )
@@ -132,7 +133,7 @@ class _Streaming:
             if job.input_path:
                 opened = open_audio(job.input_path, self.sample_rate, self.track)
                 audio = stack.enter_context(opened)
-            outputs = stack.enter_context(Outputs())
+            outputs = stack.enter_context(job.writing())
             files = {k: outputs.open(p) for k, p in job.outputs.items() if k in RECORDS}
             encoders = [
                 open_encoder(outputs, path, self.sample_rate)

@@ -5,7 +5,9 @@
 
 """Outputs that appear whole and together, or not at all, and never on an input."""
 
+import filecmp
 import io
+import itertools
 import os
 import shutil
 import stat
@@ -34,9 +36,14 @@ class _Output(io.FileIO):
 
 
 class Outputs:
-    """Its files replace their paths when the block ends without an error."""
+    """Its files replace their paths when the block ends without an error.
 
-    def __init__(self) -> None:
+    Without `replace`, if one's name is taken by then, all get a number: NAME-2.srt.
+    """
+
+    def __init__(self, replace: bool = True) -> None:
+        self.written: list[Path] = []
+        self._replace = replace
         self._files: list[tuple[str | Path, BinaryIO]] = []
         self._staged: dict[BinaryIO, tuple[str | Path, Path, Path]] = {}
         self._finishers: list[Callable[[], None]] = []
@@ -49,7 +56,7 @@ class Outputs:
         with self._cleanup:
             if error is None:
                 self._flush()
-                self._put_in_place()
+                (self._put_in_place if self._replace else self._put_beside)()
 
     def open(self, path: str | Path) -> BinaryIO:
         """A path, or "-" for stdout."""
@@ -62,19 +69,23 @@ class Outputs:
             # A pipe, a device or a descriptor cannot be replaced; a link is written through.
             descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
             in_place = descriptor or (Path(path).exists() and not Path(path).is_file())
-            target = Path(path if in_place else os.path.realpath(path))
+            in_place &= self._replace
+            follow = self._replace and not in_place
+            target = Path(os.path.realpath(path) if follow else path)
             partial = target if in_place else Path(f"{target}.partial-{os.getpid()}")
-            if not in_place:
+            if follow:
                 _refuse_read_only(path)
+            if not in_place:
                 self._cleanup.callback(_remove, partial)
             file = io.BufferedWriter(
-                _Output(partial, "ab" if descriptor else "wb", path)
+                _Output(partial, "ab" if descriptor and in_place else "wb", path)
             )
         # Without a flush, whose failure would hide the first.
         self._cleanup.callback(file.raw.close)
         self._files.append((path, file))
         if not in_place:
             self._staged[file] = (path, partial, target)
+        if follow:
             with suppress(OSError):  # a private file stays private
                 shutil.copymode(target, partial)
         return file
@@ -112,12 +123,45 @@ class Outputs:
                     _remove(old if done else target)
                 elif old.exists():
                     old.replace(target)
+        self.written = [Path(path) for path, _, _ in staged]
+
+    def _put_beside(self) -> None:
+        """A file that has the same bytes already counts as written."""
+        for count in itertools.count(1):
+            names = {
+                partial: target.with_stem(target.stem + f"-{count}" * (count > 1))
+                for _, partial, target in self._staged.values()
+            }
+            new = {p: name for p, name in names.items() if not _same_bytes(p, name)}
+            with ExitStack() as undo:
+                if all(_claim(name, undo) for name in new.values()):
+                    for partial, name in new.items():
+                        with explained(f"write {name}"):
+                            partial.replace(name)
+                    undo.pop_all()
+                    self.written = list(names.values())
+                    return
 
 
 @contextmanager
 def whole_file(path: str | Path) -> Iterator[BinaryIO]:
     with Outputs() as outputs:
         yield outputs.open(path)
+
+
+def _claim(path: Path, undo: ExitStack) -> bool:
+    """In one step, so that two runs cannot both take a name."""
+    with explained(f"write {path}"), suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        undo.callback(_remove, path)
+        return True
+    return False
+
+
+def _same_bytes(path: Path, other: Path) -> bool:
+    with suppress(OSError):
+        return filecmp.cmp(path, other, shallow=False)
+    return False
 
 
 def _remove(path: Path) -> None:

@@ -32,6 +32,7 @@ usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
   --model_path DIR      the folder that `export` wrote
   --audio_path FILE     input audio at the model's rate (24 kHz); - is stdin
   --output_dir DIR      for --audio_path given many times: NAME.wav and NAME.json
+  --overwrite           replace files there, where the default is NAME-2.wav
   --output_path FILE    output audio; - is stdout, and sends the text to stderr
   --input_format F      wav (default), or raw mono samples: s16 or f32
   --output_format F     the same, for the output; wav is 16-bit
@@ -206,6 +207,7 @@ Flags parse_flags(int argc, const char* const* argv) {
       {"--version", &flags.version},
       {"--check", &flags.check},
       {"--bench", &flags.bench},
+      {"--overwrite", &flags.overwrite},
       {"--vad", &flags.vad}};
 
   for (int i = 1; i < argc; ++i) {

@@ -24,6 +24,7 @@ struct Flags {
   std::string model_path;
   std::vector<std::string> audio_paths;
   std::string output_dir;
+  bool overwrite = false;
   std::string output_path;
   std::string json_path;
   std::vector<std::string> turns; // of text; "-" is stdin

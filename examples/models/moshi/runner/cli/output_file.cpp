@@ -7,6 +7,7 @@
 
 #include "cli/output_file.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,12 +16,25 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <utility>
 
 #include "cli/signals.h"
 
 namespace moshi::cli {
 namespace {
+
+namespace fs = std::filesystem;
+
+bool same_bytes(const std::string& path, const std::string& other) {
+  if (std::error_code error; !fs::is_regular_file(path, error)) {
+    return false;
+  }
+  using Bytes = std::istreambuf_iterator<char>;
+  std::ifstream a(path, std::ios::binary), b(other, std::ios::binary);
+  return a && b && std::equal(Bytes(a), Bytes(), Bytes(b), Bytes());
+}
 
 void append(std::string& bytes, uint64_t value, int count) {
   for (int i = 0; i < count; ++i) {
@@ -31,7 +45,6 @@ void append(std::string& bytes, uint64_t value, int count) {
 } // namespace
 
 std::string resolved(const std::string& path) {
-  namespace fs = std::filesystem;
   constexpr int kMostLinks = 40;
   std::error_code error;
   fs::path target = fs::absolute(path, error);
@@ -48,20 +61,22 @@ bool is_excused(int error_number) {
       (error_number == EPIPE || error_number == EINTR);
 }
 
-OutputFile::OutputFile(const std::string& path) : path_(path) {
+OutputFile::OutputFile(const std::string& path, bool replace)
+    : path_(path), replace_(replace) {
   if (path == "-") {
     return;
   }
   struct stat status;
-  const bool descriptor = path.rfind("/dev/std", 0) == 0 ||
-      path.rfind("/dev/fd/", 0) == 0 || path.rfind("/proc/", 0) == 0;
-  const bool exists = stat(path.c_str(), &status) == 0;
+  const bool descriptor = replace &&
+      (path.rfind("/dev/std", 0) == 0 || path.rfind("/dev/fd/", 0) == 0 ||
+       path.rfind("/proc/", 0) == 0);
+  const bool exists = replace && stat(path.c_str(), &status) == 0;
   if (!descriptor && (!exists || S_ISREG(status.st_mode))) {
     if (exists &&
         ((status.st_mode & 0222) == 0 || access(path.c_str(), W_OK) != 0)) {
       throw Failure(path + " is read-only; name another file");
     }
-    target_ = resolved(path); // a link is written through
+    target_ = replace ? resolved(path) : path; // a link is written through
     temporary_ = target_ + ".partial-" + std::to_string(getpid());
   }
   file_ = std::fopen(
@@ -103,6 +118,42 @@ bool OutputFile::rewind() {
   return !temporary_.empty() && std::fseek(file_, 0, SEEK_SET) == 0;
 }
 
+/// False if a name is taken. A file with the same bytes counts as written.
+bool OutputFile::put_beside(const std::vector<OutputFile*>& files, int count) {
+  std::vector<OutputFile*> claimed;
+  const auto give_up = [&](const OutputFile* file) {
+    const int cause = errno;
+    for (const OutputFile* const each : claimed) {
+      std::remove(each->path_.c_str());
+    }
+    if ((errno = cause) != EEXIST) {
+      file->fail();
+    }
+    return false;
+  };
+  for (OutputFile* const file : files) {
+    fs::path name = file->target_;
+    const std::string number = count > 1 ? "-" + std::to_string(count) : "";
+    file->path_ = name.replace_filename(
+        name.stem().string() + number + name.extension().string());
+    if (!same_bytes(file->path_, file->temporary_)) {
+      // In one step, so that two runs cannot both take a name.
+      const int claim = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+      if (claim < 0) {
+        return give_up(file);
+      }
+      close(claim);
+      claimed.push_back(file);
+    }
+  }
+  for (const OutputFile* const file : claimed) {
+    if (std::rename(file->temporary_.c_str(), file->path_.c_str()) != 0) {
+      return give_up(file);
+    }
+  }
+  return true;
+}
+
 void OutputFile::commit(const std::vector<OutputFile*>& files) {
   std::vector<OutputFile*> staged;
   for (OutputFile* const file : files) {
@@ -112,6 +163,11 @@ void OutputFile::commit(const std::vector<OutputFile*>& files) {
       }
       staged.push_back(file);
     }
+  }
+  if (!staged.empty() && !staged[0]->replace_) {
+    for (int count = 1; !put_beside(staged, count); ++count) {
+    }
+    return;
   }
   // An old file waits under another name until the last new one is in place.
   std::vector<std::pair<std::string, std::string>> moves;

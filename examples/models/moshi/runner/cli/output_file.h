@@ -24,7 +24,7 @@ std::string resolved(const std::string& path);
 /// devices are written as they are. Throws Failure.
 class OutputFile {
  public:
-  explicit OutputFile(const std::string& path);
+  explicit OutputFile(const std::string& path, bool replace = true);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
@@ -34,13 +34,20 @@ class OutputFile {
   /// Goes back to the start. False for a pipe, which cannot.
   bool rewind();
 
-  /// Puts them all in place, or none.
+  /// Puts them all in place, or none. Without `replace`, if one's name is
+  /// taken by then, all get a number: NAME-2.wav.
   static void commit(const std::vector<OutputFile*>& files);
 
+  const std::string& path() const {
+    return path_;
+  }
+
  private:
+  static bool put_beside(const std::vector<OutputFile*>& files, int count);
   [[noreturn]] void fail() const;
 
   std::string path_;
+  bool replace_;
   std::string target_;
   std::string temporary_; // empty when writing in place
   FILE* file_ = stdout;
@@ -53,8 +60,8 @@ bool is_excused(int error_number);
 /// Mono audio, as 16-bit WAV or raw samples.
 class AudioWriter {
  public:
-  AudioWriter(const std::string& path, AudioFormat format)
-      : file_(path), format_(format) {}
+  AudioWriter(const std::string& path, AudioFormat format, bool replace)
+      : file_(path, replace), format_(format) {}
 
   void start(int sample_rate);
   void write(const float* pcm, size_t count);

@@ -187,11 +187,12 @@ class Stream {
  public:
   Stream(const Flags& flags, const Job& job)
       : flags_(flags), job_(job), feeder_(flags, job) {
+    const bool replace = flags.overwrite || flags.output_dir.empty();
     if (!job.output_path.empty()) {
-      writer_.emplace(job.output_path, flags.output_format);
+      writer_.emplace(job.output_path, flags.output_format, replace);
     }
     if (!job.json_path.empty()) {
-      json_.emplace(job.json_path);
+      json_.emplace(job.json_path, replace);
     }
   }
 
@@ -257,6 +258,13 @@ void Stream::run(moshi_session* session, const moshi_info& info) {
   }
   stop_if_interrupted();
   OutputFile::commit(files);
+  if (!flags_.output_dir.empty()) {
+    std::string line = job_.audio_path;
+    for (const OutputFile* const file : files) {
+      line += (file == files[0] ? " -> " : ", ") + file->path();
+    }
+    std::fprintf(stderr, "%s\n", line.c_str());
+  }
   if (feeder_.reader && feeder_.reader->truncated()) {
     std::fprintf(
         stderr,
