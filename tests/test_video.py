@@ -5,11 +5,9 @@
 
 """Files with a clock, several tracks or several links; pipes; and the output formats."""
 
-import io
 import json
 import subprocess
 import sys
-from fractions import Fraction
 
 import av
 import numpy as np
@@ -24,35 +22,9 @@ from examples.models.moshi.common.audio_out import KINDS
 from . import audio_forms as forms
 from . import oracle
 from .conftest import ROOT, assert_clean_failure, cli
+from .films import FILES, film, near, with_a_stray
 from .speech import RATE
 from .test_audio import WORDS, clip, heard, piped, saved  # noqa: F401
-
-TIMES = np.array([1.04, 1.84, 2.48, 3.28, 4.16, 4.96])
-
-
-def film(*tracks, container="matroska", codec="pcm_s16le", default=0, stamp=None):
-    """Each track is a list of (seconds, samples). A picture starts the film at 0."""
-    file = io.BytesIO()
-    with av.open(file, "w", container) as output:
-        video = output.add_stream("mpeg4", 1, width=16, height=16)
-        streams = [output.add_stream(codec, RATE, layout="mono") for _ in tracks]
-        for index, stream in enumerate(streams):
-            stream.metadata["language"] = ["eng", "fre"][index]
-            stream.disposition = int(index == default)
-        picture = av.VideoFrame(16, 16, "yuv420p")
-        output.mux([*video.encode(picture), *video.encode(None)])
-        for stream, takes in zip(streams, tracks, strict=True):
-            size = stream.codec_context.frame_size or 480
-            for seconds, pcm in takes:
-                for at in range(0, len(pcm) - size, size):
-                    frame = av.AudioFrame.from_ndarray(
-                        pcm[None, at : at + size], "flt", "mono"
-                    )
-                    frame.sample_rate, frame.time_base = RATE, Fraction(1, RATE)
-                    frame.pts = (stamp or int)(round(seconds * RATE) + at)
-                    output.mux(stream.encode(frame))
-            output.mux(stream.encode(None))
-    return file.getvalue()
 
 
 @pytest.fixture
@@ -67,33 +39,28 @@ def times(demo, saved, tmp_path):
     return run
 
 
-def near(*starts):
-    return pytest.approx(np.concatenate([TIMES + s for s in starts]), abs=0.17)
+@pytest.mark.parametrize("name", FILES)
+def test_words_are_on_the_files_clock(times, clip, name):
+    make, starts = FILES[name]
+    assert times(make(clip)) == near(*starts)
+
+
+def test_one_early_packet_shifts_nothing(times, clip):
+    assert times(with_a_stray(clip, -0.5)) == near(0, 8, 16)
 
 
 @pytest.mark.parametrize(
     ("container", "codec"),
-    [("matroska", "pcm_s16le"), ("mp4", "aac"), ("mpegts", "aac")],
+    [("mp4", "aac"), ("mpegts", "aac")],
 )
 def test_sound_that_starts_late(times, clip, container, codec):
     assert times(film([(4, clip)], container=container, codec=codec)) == near(4)
-
-
-def test_a_gap(times, clip, caplog):
-    assert times(film([(0, clip), (10, clip)])) == near(0, 10) and not caplog.text
 
 
 def test_a_gap_of_hours_is_not_listened_to(times, clip, saved, monkeypatch):
     monkeypatch.setattr(timeline, "LONGEST_SILENCE", 2.0)
     data = film([(0, clip), (36000, clip)])
     assert times(data) == near(0, 36000) and len(load_audio(saved(data))) < 13 * RATE
-
-
-def test_timestamps_in_the_wrong_unit(times, clip, caplog):
-    data = film(
-        [(0, clip), (10, clip)], stamp=lambda at: at // 1920 * 80000 + at % 1920
-    )
-    assert times(data) == near(0, 10) and "41.7 times too fast" in caplog.text
 
 
 def test_a_sender_that_skips_its_silence_keeps_its_clock(times, clip):
@@ -126,11 +93,6 @@ def test_chained_ogg(heard, saved, clip, monkeypatch, caplog, pipe):
 def test_joined_mp3_files_are_not_damaged(heard, saved, clip, caplog):
     one = forms.by_ffmpeg(clip, "mp3", "libmp3lame", 44100) + b"TAG" + bytes(125)
     assert heard(saved(2 * one)) == 2 * WORDS and not caplog.text
-
-
-def test_channels_that_cancel_are_named_with_the_cure(saved, clip, caplog):
-    load_audio(saved(forms.by_libsndfile(np.stack([clip, -clip], 1), "FLAC", "PCM_16")))
-    assert "opposite phase" in caplog.text and "pan=mono" in caplog.text
 
 
 @pytest.mark.parametrize(

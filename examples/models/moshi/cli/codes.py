@@ -60,7 +60,7 @@ def encode_file(
         whole_file(output_path) as file,
         Session(bundle, threads=threads) as session,
         first_ctrl_c(audio.end) if audio.live else nullcontext(),
-        with_progress(audio) as blocks,
+        with_progress(audio, audio) as blocks,
     ):
         file.write(_HEADER.pack(_MAGIC, count))
         for frame in _frames(blocks, session.frame_size):

@@ -6,26 +6,27 @@
 """A progress bar for an input file, which shares the terminal with the text."""
 
 import io
+import math
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from tqdm import tqdm
 
 from ..common.audio import Audio
-from ..common.results import Samples
 
+T = TypeVar("T")
 _BAR = "{percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s, {remaining} left"
 _COUNT = "{n:.0f} s"
 
 
 @contextmanager
-def with_progress(audio: Audio) -> Iterator[Iterator[Samples]]:
-    """Gives the blocks of `audio`. If stderr is a terminal, a bar follows them there."""
+def with_progress(audio: Audio, made: Iterable[T]) -> Iterator[Iterator[T]]:
+    """Gives what is `made` of `audio`. If stderr is a terminal, a bar follows it there."""
     if not sys.stderr.isatty():
-        yield iter(audio)
+        yield iter(made)
         return
     terminal, total = sys.stderr, audio.seconds or None
     with ExitStack() as stack:
@@ -37,14 +38,13 @@ def with_progress(audio: Audio) -> Iterator[Iterator[Samples]]:
         if sys.stdout.isatty():
             stack.enter_context(redirect_stdout(text))
 
-        def blocks() -> Iterator[Samples]:
-            for block in audio:
-                yield block
-                seconds = len(block) / audio.sample_rate
-                bar.update(min(seconds, total - bar.n) if total else seconds)
+        def followed() -> Iterator[T]:
+            for each in made:
+                yield each
+                bar.update(min(audio.timeline.now, total or math.inf) - bar.n)
             stack.close()
 
-        yield blocks()
+        yield followed()
 
 
 class _TextAboveBar(io.StringIO):

@@ -21,7 +21,7 @@ from ..common.bundle import bundle_files, read_manifest
 from ..common.errors import MoshiError
 from ..common.files import explained, input_name, stdin_lines
 from ..common.outputs import check_distinct
-from ..common.results import Output, Stats, Word
+from ..common.results import Output, Stats
 from ..runtime.session import Session
 from .console import describe, say
 from .jobs import RECORDS, Job, folder_jobs, named_outputs, voice_files
@@ -146,8 +146,7 @@ class _Streaming:
                 for encoder in encoders:
                     encoder.write(output.audio)
                 if "json" in files or (files and (output.words or output.text)):
-                    words = [_on_clock(word, audio) for word in output.words]
-                    parts.append(replace(output, audio=Output().audio, words=words))
+                    parts.append(replace(output, audio=Output().audio))
             stats, whole = session.stats(), Output.join(parts)
             for kind, file in files.items():
                 file.write(_record(kind, whole, stats, self.mic).encode())
@@ -170,20 +169,12 @@ class _Streaming:
         elif audio:
             if audio.live:
                 ended = stack.enter_context(first_ctrl_c(audio.end))
-            stream = session.stream(stack.enter_context(with_progress(audio)))
+            made = audio.through(session.stream)
+            stream = stack.enter_context(with_progress(audio, made))
         else:
             stream = session.stream(_pieces(session, self.turns))
         text = sys.stderr if stdout_taken else sys.stdout  # after a bar redirects them
         return _printed(stream, self.vad, text, lambda: self.mic or bool(ended))
-
-
-def _on_clock(word: Word, audio: Audio | None) -> Word:
-    if audio is None:
-        return word
-    # By its start, so that a word does not stretch over a gap that was skipped.
-    lead = audio.on_clock(word.start) - word.start
-    times = (round(time + lead, 3) if lead else time for time in (word.start, word.end))
-    return Word(word.word, *times)
 
 
 def _check_request(

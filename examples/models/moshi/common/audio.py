@@ -7,8 +7,8 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,15 @@ from .containers import Links
 from .errors import MoshiError, Worded, keyword
 from .files import input_name, open_input
 from .limits import LOUDEST
-from .results import Samples
-from .timeline import Sound, Timeline, steadied
+from .results import Output, Samples
+from .timeline import Sound, Timeline, without_strays
 from .typed import typed
 
 _RATES = range(1_000, 1_000_001)
 _FROM_ZERO = ("matroska", "mov")  # others start at any time, as a broadcast does
 _TAG = re.compile(rb"ID3[\2-\4]\0.([\0-\x7f]{4})|^TAG|APETAGEX", re.DOTALL)
 _CANCELLED = 0.05  # of the channels' energy, left in their sum
+_STRAY = 5.0  # seconds of sound whose timestamps may be wrong, and then right again
 _log = logging.getLogger(__name__)
 
 
@@ -36,21 +37,38 @@ class Audio:
     """The blocks of one sound track, mixed to mono and resampled, with its gaps."""
 
     def __init__(
-        self, links: Links, name: str, sample_rate: int, track: int | str | None
+        self,
+        links: Links,
+        sample_rate: int,
+        track: int | str | None,
+        warn: Callable[[Worded], None],
     ) -> None:
-        self._links, self._name, self._track = links, name, track
+        self._links, self._name, self._track = links, links.name, track
         self.sample_rate, self.seconds = sample_rate, links.seconds
         self.live, self.end = links.live, links.ended.set
-        self._timeline = Timeline()
-        self.on_clock = self._timeline.on_clock
+        self.tracks = len(links.first.streams.audio)
+        self.timeline, self._warn = Timeline(), warn
         self._damaged_at: float | None = None
-        self._energy = np.zeros(2)  # of the channels apart, and of their sum
-        self._told_of_phase = False
         stream = self._choose(links.first)
         self._decoder(stream)
-        if track is None and len(links.first.streams.audio) > 1:
-            line = f"{name} has {_listed(links.first, stream)}"
-            _log.warning(Worded(f"{line}; {keyword('track')} chooses another."))
+        if track is None and self.tracks > 1:
+            line = f"{self._name} has {_listed(links.first, stream)}"
+            warn(Worded(f"{line}; {keyword('track')} chooses another."))
+
+    def through(
+        self, stream: Callable[[Iterable[Samples]], Iterator[Output]]
+    ) -> Iterator[Output]:
+        """The one path from a file to timed words. `stream` is a session's."""
+        for output in stream(self):
+            output.words = [*map(self.timeline.on_clock, output.words)]
+            yield output
+
+    def packet_seconds(self) -> Iterator[float]:
+        """How long each packet lasts, in place of its samples. Nothing is decoded."""
+        with suppress(av.FFmpegError):
+            for container in self._links:
+                for packet in container.demux(self._choose(container)):
+                    yield float((packet.duration or 0) * (packet.time_base or 0))
 
     def __iter__(self) -> Iterator[Samples]:
         # Files that were joined end to end may change their rate.
@@ -94,7 +112,7 @@ class Audio:
 
     def _parts(self) -> Iterator[tuple[int, Samples]]:
         """Mono blocks, each with its rate."""
-        timeline = self._timeline
+        timeline = self.timeline
         for sound in self._sounds():
             rate = sound.rate
             gap = timeline.silence_before(sound.stamp, sound.after_damage)
@@ -102,33 +120,29 @@ class Audio:
             timeline.heard += missing / rate + sound.seconds
             for start in range(0, missing, rate):
                 yield rate, np.zeros(min(rate, missing - start), np.float32)
-            yield rate, self._mix(sound.channels)
-        self._check_phase()
+            yield rate, _mono(sound.channels)
         if self._damaged_at is not None and not timeline.heard:
             raise MoshiError(f"{self._name} is damaged: none of it can be decoded")
         if self._damaged_at is not None:
-            _log.warning(
-                "%s is damaged at %.1f s; what could not be decoded was left out.",
-                self._name,
-                self._damaged_at,
-            )
+            line = f"{self._name} is damaged at {self._damaged_at:.1f} s"
+            self._warn(Worded(f"{line}; what could not be decoded was left out."))
 
     def _sounds(self) -> Iterator[Sound]:
         try:
             for container in self._links:
                 origin = container.start_time and container.start_time / av.time_base
-                self._timeline.start(
-                    0 if container.format.name.startswith(_FROM_ZERO) else origin,
-                    bool(container.format.flags & av.format.Flags.ts_discont.value),
-                )
+                origin = 0 if container.format.name.startswith(_FROM_ZERO) else origin
+                splices = container.format.flags & av.format.Flags.ts_discont.value
+                self.timeline.start(origin, bool(splices))
                 sounds = self._decode(container, self._choose(container))
-                yield from steadied(sounds, self._tell_of_unit)
+                # A live input is not kept waiting for more than its next packet.
+                yield from without_strays(sounds, origin, 0 if self.live else _STRAY)
                 self._links.check()
         except (av.FFmpegError, OSError) as error:
             self._links.check()
             if not self._links.ended.is_set():  # which may have cut a packet
                 raise MoshiError(
-                    f"cannot read {self._name} past {self._timeline.heard:.1f} s: "
+                    f"cannot read {self._name} past {self.timeline.heard:.1f} s: "
                     f"{error.strerror}"
                 ) from error
 
@@ -143,7 +157,7 @@ class Audio:
                 tag_left = max(tag_left, _tag_bytes(bytes(packet)))
                 frames, damaged = [], damaged or tag_left <= 0
                 if damaged and self._damaged_at is None:
-                    self._damaged_at = self.on_clock(self._timeline.heard)
+                    self._damaged_at = self.timeline.now
             tag_left -= packet.size
             for index, frame in enumerate(frames):
                 timed = index == 0 and frame.pts is not None
@@ -156,33 +170,13 @@ class Audio:
                 yield Sound(_channels(frame), rate, stamp, damaged)
                 damaged = False
 
-    def _tell_of_unit(self, speed: float) -> None:
-        _log.warning(
-            "The timestamps of %s run %.3g times too fast; they were scaled to its sound.",
-            self._name,
-            speed,
-        )
 
-    def _mix(self, channels: Samples) -> Samples:
-        mono = channels.mean(0)
-        if len(channels) > 1:
-            self._energy += (
-                np.square(channels).sum(),
-                np.square(mono * len(channels)).sum(),
-            )
-            if self.live and self._energy[0] > 100:  # some seconds of speech
-                self._check_phase()
-        return mono
-
-    def _check_phase(self) -> None:
-        apart, summed = self._energy
-        if summed < _CANCELLED * apart and not self._told_of_phase:
-            self._told_of_phase = True
-            _log.warning(
-                "The channels of %s are in opposite phase, and cancel. Keep one: "
-                'ffmpeg -i IN -af "pan=mono|c0=c0" OUT.wav',
-                self._name,
-            )
+def _mono(channels: Samples) -> Samples:
+    """The mean; or the loudest channel, where they are in opposite phase."""
+    mean = channels.mean(0)
+    summed = np.square(mean).sum() * len(channels) ** 2
+    cancelled = summed < _CANCELLED * np.square(channels).sum()
+    return channels[np.abs(channels).sum(1).argmax()] if cancelled else mean
 
 
 def _listed(container: Any, used: Any = None) -> str:
@@ -230,18 +224,13 @@ def load_audio(
 
 @contextmanager
 def open_audio(
-    path: str | Path, sample_rate: int, track: int | str | None = None
+    path: str | Path,
+    sample_rate: int,
+    track: int | str | None = None,
+    warn: Callable[[Worded], None] = _log.warning,
+    name: str = "",
 ) -> Iterator[Audio]:
-    """Opens a file, or stdin for "-"."""
-    name = input_name(path)
+    """Opens a file, or stdin for "-". Messages call it `name`, or else by its path."""
     with open_input(path) as raw, ExitStack() as stack:
-        yield Audio(Links(raw, name, stack), name, sample_rate, track)
-
-
-def __getattr__(name: str) -> Any:
-    """Released programs find these here."""
-    if name not in ("create_wav", "wav_header"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import audio_out
-
-    return getattr(audio_out, name.replace("create_wav", "create_audio"))
+        links = Links(raw, name or input_name(path), stack)
+        yield Audio(links, sample_rate, track, warn)

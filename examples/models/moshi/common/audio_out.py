@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from .errors import MoshiError
 from .outputs import Outputs
@@ -31,6 +32,10 @@ KINDS = ("wav", *_COMPRESSED)
 
 _WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 _UNKNOWN_LENGTH = 2**32 - 1
+
+
+def as_16_bits(pcm: Samples) -> NDArray[np.int16]:
+    return np.rint(np.clip(pcm * 32768, -32768, 32767)).astype("<i2")
 
 
 class AudioEncoder:
@@ -52,7 +57,7 @@ class AudioEncoder:
         self._container.start_encoding()
 
     def write(self, pcm: Samples) -> None:
-        scaled = np.rint(np.clip(pcm * 32768, -32768, 32767)).astype("<i2")
+        scaled = as_16_bits(pcm)
         if self._container is None:
             self._file.write(scaled.tobytes())
         elif len(scaled):
@@ -66,6 +71,8 @@ class AudioEncoder:
             self._file.seek(0)
             self._file.write(wav_header(self._rate, 2 * self._samples))
         else:
+            if not self._samples:  # a file with no packets opens nowhere
+                self.write(np.zeros(self._rate // 4, np.float32))
             self._container.mux(self._stream.encode(None))
             self._container.close()
 

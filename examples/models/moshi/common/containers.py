@@ -46,7 +46,7 @@ class Links:
     """
 
     def __init__(self, raw: BinaryIO, name: str, stack: ExitStack) -> None:
-        self._name, self._stack = name, stack
+        self.name, self._stack = name, stack
         self.ended = threading.Event()  # set it to end a live input where it is
         self._source = source = _Source(raw, name, self.ended)
         self.head = source.peek(_HEAD_BYTES)
@@ -60,7 +60,7 @@ class Links:
                 raw.flush()
             source.check()
         self._raw, self._chained = raw, self.head.startswith(b"OggS")
-        self.seconds: float | None = None  # by the header, so only for showing progress
+        self.seconds: float | None = None  # by the header, which may be wrong
         if not self.live:
             os.lseek(raw.fileno(), 0, os.SEEK_SET)
             # By descriptor, so that the contents pick the format and not the name.
@@ -102,7 +102,7 @@ class Links:
         except av.FFmpegError as error:
             self.check()
             raise MoshiError(
-                f"{self._name} is cut short, or is not audio or video in one file; "
+                f"{self.name} is cut short, or is not audio or video in one file; "
                 "copy it again, or convert it: ffmpeg -i IN OUT.wav"
             ) from error
         if not hasattr(self, "first"):

@@ -54,7 +54,8 @@ def read_small_file(path: Path) -> bytes:
 
 
 def input_name(path: str | Path) -> str:
-    return "stdin" if path == "-" else str(path)
+    """For a message. If it is an address, without its password."""
+    return "stdin" if path == "-" else re.sub(r"(?<=://)[^/]*@", "", str(path))
 
 
 @contextmanager
