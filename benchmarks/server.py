@@ -20,6 +20,7 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import aiohttp
 import msgpack
@@ -37,6 +38,10 @@ MOST_LAG_SECONDS = 0.25  # at p99, for a stream to count as real time
 PARTS = ("overhead", "streams", "memory")
 CLIP = load_audio(EMBEDDED / "clip.wav")
 FRAMES = CLIP[: len(CLIP) // FRAME * FRAME].reshape(-1, FRAME)
+
+
+class Refused(Exception):
+    """The server has no time for another stream."""
 
 
 class Client:
@@ -85,7 +90,8 @@ class Bench:
     async def client(self) -> AsyncIterator[Client]:
         route = "/api/asr-streaming" if self._asr else "/api/chat"
         async with self._http.ws_connect(route) as socket:
-            await socket.receive_bytes()
+            if b"busy" in await socket.receive_bytes():
+                raise Refused
             client = Client(socket, self._asr)
             await client.prepare()
             for _ in range(self._unanswered):
@@ -131,7 +137,11 @@ class Bench:
         held = 0
         for count in range(1, most + 1):
             each = (lags(i * FRAME_SECONDS / count) for i in range(count))
-            every = np.concatenate(await asyncio.gather(*each))
+            results: list[Any] = await asyncio.gather(*each, return_exceptions=True)
+            if any(isinstance(result, Exception) for result in results):
+                print(f"{count} at once: the server refused or ended one")
+                break
+            every = np.concatenate(results)
             p50, p99 = np.percentile(every, [50, 99])
             print(f"{count} at once: lag p50 {1000 * p50:.0f} ms, p99 {1000 * p99:.0f}")
             if p99 > MOST_LAG_SECONDS:

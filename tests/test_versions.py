@@ -10,9 +10,9 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
-import tomllib
 from packaging.specifiers import SpecifierSet
 
 from .conftest import ROOT

@@ -10,12 +10,12 @@ import os
 import re
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import cmake
 import pytest
-import tomllib
 from packaging.requirements import Requirement
 
 from examples.models.moshi.common.source import EMBEDDED

@@ -13,8 +13,11 @@ import signal
 import socket as sockets
 import ssl
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
+from unittest.mock import MagicMock
 
 import msgpack
 import numpy as np
@@ -27,16 +30,21 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from examples.models.moshi.server import turns
 from examples.models.moshi.server.settings import Settings
 
+from .. import films
 from ..conftest import assert_clean_failure, cli
 from .support import (
     CLIP,
     FRAME,
+    NO_TAIL,
     PATIENCE,
     RATE,
+    ROOMY,
     WORDS,
     Server,
+    clip,
     closed_with,
     eventually,
+    opus,
     pack,
     receive,
     rest,
@@ -59,7 +67,7 @@ def stalled_upload(server):
 
 @pytest.fixture(scope="module")
 def two_places(small):
-    with Server(*small, "--max-streams", 2) as server:
+    with Server(*small, "--max-streams", 2, prelude=ROOMY) as server:
         yield server
 
 
@@ -107,19 +115,6 @@ def test_a_client_that_vanishes_frees_its_place_and_its_work(two_places):
     assert server.metric("moshi_frame_seconds_count", model="tts") < 6000 / 0.08
 
 
-def test_a_client_that_outruns_the_model_is_held_back(two_places):
-    """TCP stops it, with at most the backlog and the kernel's buffers unheard."""
-    server, second = two_places, pack("Audio", pcm=RATE * [0.0])
-    before = server.metric("moshi_frame_seconds_count", model="stt")
-    with server.socket(ASR) as socket:
-        for _ in range(150):
-            socket.send(second)
-        done = server.metric("moshi_frame_seconds_count", model="stt") - before
-        socket.socket.shutdown(sockets.SHUT_RDWR)
-    assert done * 0.08 > 10
-    eventually(lambda: server.streams() == 0)
-
-
 def test_frames_that_can_wait_do_so_and_take_turns():
     async def scene():
         processor, order = turns.Turns(lanes=1), []
@@ -159,7 +154,7 @@ def test_a_stream_is_urgent_only_near_real_time(monkeypatch):
 
 @pytest.fixture(scope="module")
 def impatient(small):
-    with Server(*small, "--idle-timeout", 0.5) as server:
+    with Server(*small, "--idle-timeout", 0.5, prelude=ROOMY) as server:
         yield server
 
 
@@ -197,6 +192,7 @@ def test_size_and_duration_are_limited(small, tmp_path):
     soundfile.write(tmp_path / "long.flac", np.zeros(11 * RATE), RATE)
     with Server(*small, "--max-upload", 0.5, "--max-duration", 10) as server:
         assert translate(server) == WORDS
+        frames = server.metric("moshi_frame_seconds_count", model="demo")
         audio = server.openai().audio
         for call, cause in [
             (lambda: translate(server, file=bytes(600_000)), "0.5 MB"),
@@ -217,9 +213,10 @@ def test_size_and_duration_are_limited(small, tmp_path):
             with pytest.raises(openai.APIStatusError, match=cause) as caught:
                 call()
             assert caught.value.status_code == 413
+        assert server.metric("moshi_frame_seconds_count", model="demo") == frames
+        late = films.film([(9, clip())])  # only its silence makes it too long
         with pytest.raises(openai.APIError, match="--max-duration"):  # once under way
-            file = tmp_path / "long.flac"
-            list(audio.transcriptions.create(model="stt", file=file, stream=True))
+            list(audio.transcriptions.create(model="stt", file=late, stream=True))
 
         second, marker = pack("Audio", pcm=RATE * [0.0]), pack("Marker", id=0)
         for messages in (11 * [second], 1001 * [marker], [bytes(2**20 + 1)]):
@@ -289,10 +286,76 @@ def test_a_route_without_a_bundle_names_a_model(guarded):
             assert model in closed_with(socket)[1]
         assert model.encode() in guarded.request(f"{route}?auth_id=sesame").body
     audio = guarded.openai("sesame").audio
-    with pytest.raises(openai.NotFoundError, match="kyutai/stt-1b"):
+    other = "kyutai/stt-1b.*use /v1/audio/translations"
+    with pytest.raises(openai.NotFoundError, match=other):
         audio.transcriptions.create(model="whisper-1", file=CLIP)
     with pytest.raises(openai.NotFoundError, match="kyutai/tts-"):
         audio.speech.create(model="tts-1", voice="alloy", input="Hello")
+
+
+def limited(name, most):
+    return f"import resource\nresource.setrlimit(resource.{name}, ({most}, {most}))"
+
+
+def test_connections_that_send_nothing_hold_nobody_out(small):
+    few = limited("RLIMIT_NOFILE", 256)
+    with (
+        Server(small[0], "--idle-timeout", 3, prelude=few) as server,
+        ExitStack() as stack,
+    ):
+        address = ("127.0.0.1", server.port)
+        silent = [
+            stack.enter_context(sockets.create_connection(address, PATIENCE))
+            for _ in range(400)
+        ]
+        assert translate(server) == WORDS
+        for each in silent:
+            with suppress(ConnectionResetError):
+                assert each.recv(1) == b""
+        assert len(server.lines) <= 1
+
+
+def test_a_full_temporary_disk_is_named(small):
+    with Server(small[0], prelude=limited("RLIMIT_FSIZE", 10**6)) as server:
+        with pytest.raises(openai.APIStatusError, match="temporary disk is") as caught:
+            translate(server, file=bytes(2 * 10**6))
+        assert caught.value.status_code == 507 and translate(server) == WORDS
+        (line,) = server.lines
+        assert "TMPDIR" in line
+
+
+def test_a_translation_that_was_cut_off_says_so(small):
+    with Server(small[0], prelude=NO_TAIL) as server:
+        create = partial(
+            server.openai().audio.translations.with_raw_response.create,
+            model="demo",
+            file=CLIP,
+        )
+        reply = create().parse()
+        assert reply.tail_capped and "cut off" in reply.warnings[0]
+        assert "cut off" in create(response_format="srt").headers["Moshi-Warnings"]
+        with server.socket("/api/chat") as socket:
+            socket.send(b"\1" + b"".join(opus(clip())))
+            socket.send(b"\3\1")
+            code, reason = closed_with(socket)
+        assert code == 1011 and "cut off" in reason
+
+
+def test_fujielabs_client_is_heard_and_hears_all(two_places, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sounddevice", MagicMock())
+    from fujielab.moshi.moshi_client_lib import OpusDecoder, OpusEncoder
+
+    encoder, text, heard = OpusEncoder(), b"", []
+    pages = encoder.get_headers() + encoder.encode(clip())
+    assert any(len(page) > 28 + 255 for page in pages)  # which it labels wrongly
+    with two_places.socket("/api/chat", {"seed": 0}) as socket:
+        for message in (*(b"\1" + page for page in pages), b"\3\1"):
+            socket.send(message)
+        decoder = OpusDecoder()
+        for message in rest(socket):
+            text += message[1:] * (message[0] == 2)
+            heard += [decoder.decode(message[1:])] if message[0] == 1 else []
+    assert text.decode() == WORDS and {len(pcm) for pcm in heard} == {FRAME}
 
 
 def test_tls(small, tmp_path):
@@ -312,7 +375,7 @@ def test_tls(small, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_closes_every_stream_properly(small, number):
-    with Server(*small) as server, ExitStack() as stack:
+    with Server(*small, prelude=ROOMY) as server, ExitStack() as stack:
         listening = stack.enter_context(server.socket(ASR))
         listening.send(pack("Audio", pcm=FRAME * [0.0]))
         speaking = stack.enter_context(server.socket(TTS))

@@ -32,6 +32,18 @@ ROOT = Path(__file__).parents[2]
 RATE, FRAME = 24000, 1920
 CLIP, WORDS = EMBEDDED / "clip.wav", (EMBEDDED / "clip.txt").read_text().strip()
 PATIENCE = 120  # seconds; it is only ever used up by a failure
+# Preludes. With the first, streams are let in however busy the machine is.
+ROOMY = """
+from examples.models.moshi.server import places
+places.Places.has_time_for = lambda *_: True
+"""
+NO_TAIL = """
+from functools import partialmethod
+from examples.models.moshi import Model
+Model.session = partialmethod(Model.session, max_tail=0.08)
+"""
+_MAIN = "\nfrom examples.models.moshi.cli import main\nraise SystemExit(main())"
+_LOGGED = re.compile(r"[\d-]+ [\d:]+ \S+ \S+ (?!internal_error)\w+: .+")
 
 
 def eventually(condition, patience=PATIENCE):
@@ -48,9 +60,10 @@ def at_once(*calls):
 
 
 class Server:
-    def __init__(self, *arguments, **options):
+    def __init__(self, *arguments, prelude="", **options):
+        """`prelude` is Python that runs in the server first."""
         self._log = tempfile.NamedTemporaryFile()
-        command = [sys.executable, "-m", "examples.models.moshi", "serve"]
+        command = [sys.executable, "-c", prelude + _MAIN, "serve"]
         self.process = subprocess.Popen(
             [*command, "--port", "0", "--threads", "1", *map(str, arguments)],
             cwd=ROOT,
@@ -77,13 +90,17 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        """Whatever a test did, nothing was logged: no text, key or traceback."""
+        """Whatever a test did, the log has only lines of refusals, and no fault of ours."""
         self.process.terminate()
         try:
             self.process.wait(PATIENCE)
         finally:
             self.process.kill()
-        assert self.log.endswith("Ctrl-C stops.\n"), self.log
+        assert all(map(_LOGGED.fullmatch, self.lines)), self.log
+
+    @property
+    def lines(self):
+        return self.log.partition("Ctrl-C stops.\n")[2].splitlines()
 
     def socket(self, route, query=(), **options):
         url = f"ws{self.url.removeprefix('http')}{route}?{urlencode(query)}"
@@ -115,6 +132,24 @@ class Server:
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )
+
+
+def slowed(path):
+    """A prelude: each frame has the one processor for the milliseconds in this file."""
+    return f"""
+import pathlib, threading, time
+from examples.models.moshi import Session
+pull, processor = Session._pull_one, threading.Lock()
+def slow(self):
+    with processor:
+        start, output = time.monotonic(), pull(self)
+        if output and output.frames:
+            seconds = float(pathlib.Path({str(path)!r}).read_text() or 0) / 1000
+            time.sleep(max(0, start + seconds - time.monotonic()))
+    time.sleep(0.001)
+    return output
+Session._pull_one = slow
+"""
 
 
 def named(folder, **bundles):

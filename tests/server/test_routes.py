@@ -11,6 +11,7 @@ import io
 import json
 import sys
 from functools import partial
+from socket import SHUT_RDWR, create_connection
 from unittest.mock import MagicMock
 
 import aiohttp
@@ -22,19 +23,22 @@ import soundfile
 from openai.types.audio import TranscriptionVerbose
 
 from examples.models.moshi import Output, Session, load_audio, subtitles
+from examples.models.moshi.common.bundle import read_manifest
 from examples.models.moshi.server.opus import OpusReader, OpusWriter
 
-from .. import seeded, speech
+from .. import audio_forms, films, seeded, speech
 from .support import (
     CLIP,
     FRAME,
     PATIENCE,
     RATE,
+    ROOMY,
     WORDS,
     Server,
     at_once,
     clip,
     closed_with,
+    eventually,
     frames,
     named,
     opus,
@@ -45,6 +49,7 @@ from .support import (
 )
 
 TEXT = 'A bad café: <break time="0.3s"/> each “decade” faded.'
+SEED = {"extra_body": {"seed": 0}}
 # All that Kyutai's web client sends.
 WEB_CLIENT = {
     "text_temperature": 0.6,
@@ -65,6 +70,11 @@ def voices(family, tmp_path_factory):
     folder = tmp_path_factory.mktemp("voices")
     (folder / "set").mkdir()
     soundfile.write(folder / "ann.wav", speech.seconds(1.6, 3), RATE)
+    (folder / "set/notes.wav").write_text("not a recording")
+    for name in ("web.webm", "raw.aac", "old.aif", "x.oga", "set/unnamed"):
+        kind = {"webm": "browser.webm", "aac": "clip.aac"}.get(name.split(".")[-1])
+        data = audio_forms.OTHER[kind or "clip.opus"](speech.seconds(1.6, 3))
+        (folder / name).write_bytes(data)
     manifest = json.loads((family.tts_voices.bundle / "manifest.json").read_text())
     for seed, name in enumerate(("bob.wav", "cat.wav")):
         path = folder / "set" / f"{name}{manifest['voice']['suffix']}"
@@ -82,7 +92,8 @@ def server(demo, family, voices, tmp_path_factory):
         duo=family.tts_voices.bundle,
         persona=family.personaplex.bundle,
     )
-    with Server(*bundles, "--voices", voices, "--max-streams", 8) as server:
+    flags = ("--voices", voices, "--max-streams", 8)
+    with Server(*bundles, *flags, prelude=ROOMY) as server:
         yield server
 
 
@@ -125,6 +136,12 @@ def test_our_opus_is_sphns_and_libsndfiles(tmp_path):
     stereo = io.BytesIO()
     soundfile.write(stereo, np.c_[pcm, pcm], RATE, "OPUS", format="OGG")
     assert decibels(pcm, decoded([stereo.getvalue()]), late=156 + 23) > 10
+
+
+def test_each_ogg_page_has_one_packet():
+    pages = b"".join(encoded(clip()[: 5 * FRAME])).split(b"OggS\0")[1:]
+    assert len(pages) == 2 + 5 * 4
+    assert all(sum(n < 255 for n in page[22 : 22 + page[21]]) == 1 for page in pages)
 
 
 def test_kyutais_client_gets_the_translation_two_at_once(server, monkeypatch):
@@ -185,6 +202,29 @@ def test_chat_takes_the_web_clients_options_and_a_persona(server, family, voices
     assert len(text) > 10 and text == Output.join(parts[:19]).text
     assert np.array_equal(audio, unopus(encoded(Output.join(parts[:20]).audio)))
     assert all(other != text for other, _ in others)
+
+
+def test_the_audios_sampling_leaves_the_texts_alone(server, family, pcm):
+    pages, usual = opus(pcm[: 2 * RATE]), read_manifest(family.personaplex.bundle)
+    text = {k: v for k, v in usual["sampling"].items() if k.startswith("text")}
+    query = {"model": "persona", "seed": 5, "audio_temperature": 0, "audio_topk": 1}
+
+    def expected(**options):
+        with Session(family.personaplex.bundle, seed=5, temperature=0, **options) as s:
+            return Output.join([p for p in s.stream([decoded(pages)]) if p.frames][:19])
+
+    assert chat(server, pages, query, 20)[0] == expected(**text).text != expected().text
+
+
+def test_a_take_is_new_unless_it_has_a_seed(server):
+    create = partial(
+        server.openai().audio.speech.create,
+        **dict(model="tts", voice="alloy", input="A bee", response_format="pcm"),
+    )
+    seeds = [None, None, -1, -1, 0, 7, 7]
+    takes = [create(extra_body={"seed": seed}).content for seed in seeds]
+    assert len(set(takes)) == 6 and takes[-1] == takes[-2]
+    assert say(server, {"format": "Pcm"}) != say(server, {"format": "Pcm"})
 
 
 def test_the_end_of_a_turn_brings_the_rest_of_a_translation(server):
@@ -278,10 +318,15 @@ def as_16_bits(pcm):
 def test_speed_and_the_padding_bonus_set_the_pace(server, family):
     slow, usual = (alone(family.tts.bundle, TEXT, pace=p).audio for p in (-4, 0))
     assert len(slow) > len(usual)
-    raw = say(server, {"format": "Pcm", "padding_bonus": 4})
+    raw = say(server, {"format": "Pcm", "padding_bonus": 4, "seed": 0})
     assert b"".join(raw) == slow.tobytes()
     reply = server.openai().audio.speech.create(
-        model="tts-1", voice="alloy", input=TEXT, speed=0.25, response_format="pcm"
+        model="tts-1",
+        voice="alloy",
+        input=TEXT,
+        speed=0.25,
+        response_format="pcm",
+        **SEED,
     )
     assert reply.content == as_16_bits(slow).tobytes()
 
@@ -289,7 +334,11 @@ def test_speed_and_the_padding_bonus_set_the_pace(server, family):
 def test_openai_speech_in_each_format(server, family, voices, tmp_path):
     expected = alone(family.tts.bundle, TEXT, voices / "ann.wav").audio
     create = partial(
-        server.openai().audio.speech.create, model="tts", voice="ann", input=TEXT
+        server.openai().audio.speech.create,
+        model="tts",
+        voice="ann",
+        input=TEXT,
+        **SEED,
     )
     kinds = ("wav", "flac", "mp3", "opus", "aac")
     replies = at_once(*(partial(create, response_format=kind) for kind in kinds))
@@ -308,6 +357,45 @@ def test_openai_speech_in_each_format(server, family, voices, tmp_path):
     assert done["type"] == "speech.audio.done" and len(deltas) > 10
     audio = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)
     assert audio == as_16_bits(expected).tobytes()
+
+
+@pytest.mark.parametrize("kind", ["mp3", "opus", "aac", "flac", "wav"])
+def test_a_text_with_nothing_to_say_gives_playable_silence(server, tmp_path, kind):
+    server.openai().audio.speech.create(
+        model="duo", voice="alloy", input=":)", response_format=kind
+    ).write_to_file(tmp_path / "out")
+    pcm = load_audio(tmp_path / "out")
+    assert len(pcm) > 0.1 * RATE and abs(pcm).max() < 1e-3
+
+
+def test_a_voice_is_any_file_that_holds_sound(server):
+    client = server.openai()
+    voices = client.models.retrieve("tts").voices
+    assert voices == "ann.wav old.aif raw.aac set/unnamed web.webm x.oga".split()
+    assert client.audio.speech.create(model="tts", voice="web", input="A bee").content
+
+
+@pytest.mark.parametrize("name", films.FILES)
+def test_an_uploads_words_are_on_its_clock(server, name):
+    make, starts = films.FILES[name]
+    reply = server.openai().audio.translations.create(
+        model="demo",
+        file=make(clip()),
+        response_format="verbose_json",
+        extra_body={"timestamp_granularities": ["word"], "seed": 0},
+    )
+    assert reply.text.split() == WORDS.split() * len(starts)
+    assert [word["start"] for word in reply.words] == films.near(*starts)
+    assert 5 < reply.duration - starts[-1] < 8.5
+
+
+def test_an_upload_needs_no_file_name(server):
+    head = b'--a\r\nContent-Disposition: form-data; name="file"\r\n\r\n'
+    body, kind = head + CLIP.read_bytes(), "multipart/form-data; boundary=a"
+    response = server.request(
+        "/v1/audio/translations", "POST", body + b"\r\n--a--", Content_Type=kind
+    )
+    assert json.loads(response.body)["text"] == WORDS
 
 
 def test_openai_translations_two_at_once(server):
@@ -342,15 +430,43 @@ def test_openai_transcriptions_in_each_format(server, family, wav, pcm):
     assert "".join(event.delta for event in deltas) == done.text == expected.text
 
 
-def test_a_fault_in_an_upload_is_told_to_its_client_and_not_logged(server, pcm):
-    cancelling = io.BytesIO()
-    soundfile.write(cancelling, np.c_[pcm, -pcm], RATE, format="WAV")
-    create = partial(server.openai().audio.transcriptions.create, model="stt")
-    odd, sound = at_once(
-        partial(create, file=cancelling.getvalue()), partial(create, file=CLIP)
-    )
-    assert "of the file are in opposite phase" in odd.warnings[0]
-    assert "warnings" not in sound.to_dict() and "phase" not in server.log
+def test_what_is_odd_in_an_upload_is_told_to_its_client_and_not_logged(server):
+    create = partial(server.openai().audio.translations.create, model="demo")
+    two = films.film([(0, 0 * clip())], [(0, clip())])
+    odd, chosen = create(file=two), create(file=two, extra_body={"track": "fre"})
+    assert odd.text == "" and "1 (eng, in use), 2 (fre); track" in odd.warnings[0]
+    assert chosen.text == WORDS and "warnings" not in chosen.to_dict()
+    assert "tracks" not in server.log
+
+
+def test_a_refusal_is_logged_in_one_line_without_the_users_text(server):
+    speak = partial(server.openai().audio.speech.create, model="tts", voice="alloy")
+    before = len(server.lines)
+    for fields in (
+        {"input": "A bee", "voice": "secret\nline"},
+        {"input": '<break time="secret"/>'},
+    ):
+        with pytest.raises(openai.BadRequestError, match="secret"):
+            speak(**fields)
+    server.request("/secret")
+    with server.socket("/api/chat") as socket:
+        socket.recv(PATIENCE)  # and a proper close, which is not logged
+    with server.socket("/api/chat") as socket:
+        socket.recv(PATIENCE)
+        socket.socket.shutdown(SHUT_RDWR)
+    eventually(lambda: server.streams() == 0)
+    with create_connection(("127.0.0.1", server.port)) as raw:
+        raw.sendall(b"GET /secret HTTP/9\r\n\r\n")
+        raw.recv(1)
+    causes = [
+        "/v1/audio/speech invalid_request: the voice ... is not in",
+        "/v1/audio/speech invalid_request: the model cannot take the text",
+        "- not_found: there is no route ...",
+        "/api/chat lost: the client left without closing",
+        "invalid_request: not HTTP",
+    ]
+    for line, cause in zip(server.lines[before:], causes, strict=True):
+        assert cause in line and "secret" not in line
 
 
 def test_models_health_and_metrics(server):
@@ -422,6 +538,7 @@ def test_a_bad_request_gets_openais_error(server, voices):
         (partial(speak, voice=str(voices / "ann.wav")), 400, "voice", "--voices"),
         (partial(speak, voice="set/../ann.wav"), 400, "voice", "--voices"),
         (partial(speak, model="stt"), 404, "model", "it has tts, duo"),
+        (partial(hear, model="demo"), 404, "model", "use /v1/audio/translations"),
         (partial(hear, file=b"not audio"), 400, "file", "the file is"),
         (partial(hear, file=("a.wav", b"")), 400, "file", "the file is empty"),
         (partial(hear, stream=True, response_format="srt"), 400, "stream", "json"),

@@ -6,7 +6,7 @@
 """The table of routes, and the server from its start to a signal."""
 
 import asyncio
-import logging
+import resource
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ import prometheus_client
 from aiohttp import web
 
 from ..common.errors import MoshiError, keyword
-from . import page
+from . import log, page
 from .asr import Asr
 from .catalog import TASKS, Catalog, Served
 from .chat import Chat
@@ -29,6 +29,10 @@ from .transcriptions import transcribe
 from .tts import Tts
 
 _STOP_SECONDS = 5  # for clients to hear of it
+_HANDSHAKE_SECONDS = 10
+_MOST_IDLE = (
+    512  # connections. `select`, which reads uploads, stops at descriptor 1,023
+)
 
 
 def make_app(service: Service) -> web.Application:
@@ -50,6 +54,7 @@ def make_app(service: Service) -> web.Application:
             web.get("/health", _health),
             web.get("/metrics", _metrics),
             web.get("/page/info", page.info),
+            web.post("/page/file", partial(run_job, page.run_file)),
             web.get("/page/stream", partial(converse, page.Page)),
             *(web.get(url, page.file_route(path)) for url, path in page.FILES.items()),
         ]
@@ -80,8 +85,9 @@ async def _model(request: web.Request) -> web.StreamResponse:
 
 async def _health(request: web.Request) -> web.StreamResponse:
     service = request.app[SERVICE]
-    streams, most = sum(service.places.values()), service.settings.max_streams
-    status = "ok" if streams < most else "busy"
+    streams, most = len(service.places), service.settings.max_streams
+    has_time = any(map(service.places.has_time_for, service.catalog.all))
+    status = "ok" if streams < most and has_time else "busy"
     return web.json_response(
         {"status": status, "streams": streams, "max_streams": most}
     )
@@ -102,20 +108,26 @@ async def serve(
 ) -> None:
     """Runs until one of `signals`. `listening` gets the page's address."""
     service, tls = Service(catalog, settings, spell), settings.tls()
-    # aiohttp would log each URL and malformed request, with any key or prompt in it.
-    unheard = logging.Logger(__name__, logging.CRITICAL + 1)
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(log.LoopLog())
     runner = web.AppRunner(
         make_app(service),
         access_log=None,
-        logger=unheard,
+        logger=log.HttpLog(__name__),
         handler_cancellation=True,
         shutdown_timeout=1,
+        keepalive_timeout=settings.idle_timeout,
     )
     await runner.setup()
     try:
-        site = web.TCPSite(runner, settings.host, settings.port, ssl_context=tls)
         try:
-            await site.start()
+            site = await loop.create_server(
+                partial(_connection, runner.server, service),
+                settings.host,
+                settings.port,
+                ssl=tls,
+                ssl_handshake_timeout=tls and _HANDSHAKE_SECONDS,
+            )
         except OSError as error:
             raise MoshiError(
                 f"cannot listen on {settings.host}, port {settings.port}: "
@@ -123,14 +135,25 @@ async def serve(
                 f"choose another {keyword('host')} or {keyword('port')}"
             ) from error
         for number in signals:
-            asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
-        listening(_address(settings, runner.addresses[0][1]))
+            loop.add_signal_handler(number, service.stopping.set)
+        listening(_address(settings, site.sockets[0].getsockname()[1]))
         await service.stopping.wait()
-        await site.stop()
+        site.close()
         if service.requests:
             await asyncio.wait(service.requests, timeout=_STOP_SECONDS)
     finally:
         await runner.cleanup()
+
+
+def _connection(server: Any, service: Service) -> asyncio.Protocol:
+    """A new one. Those with no request must leave descriptors for the rest."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = min(_MOST_IDLE, files // 4) if files > 0 else _MOST_IDLE
+    busy = set(service.requests.values())
+    idle = [each for each in server.connections if each.transport and each not in busy]
+    for each in idle[:-most]:
+        each.transport.abort()
+    return server()
 
 
 def _address(settings: Settings, port: int) -> str:

@@ -8,16 +8,16 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..common.results import Output, Samples
-from .catalog import Served
 from .opus import OpusReader
-from .refusal import Refusal
+from .refusal import Refusal, seed
 from .settings import MAX_MARKERS
-from .sockets import Message, Protocol
+from .sockets import Item, Message, Protocol
 from .stream import Steps
 from .wire import pack, unpack
 
@@ -28,13 +28,21 @@ _HEADS = 4
 class Asr(Protocol):
     tasks = ("transcription",)
 
-    def begin(self, served: Served) -> Steps[list[Message]]:
-        self.stream.open(served)
+    @cached_property
+    def _opus(self) -> OpusReader:
+        return OpusReader(self.stream.served.sample_rate)
+
+    def read(self, message: Message) -> Iterable[Item]:
+        fields = unpack(message, "Audio", "OggOpus", "Marker", "Init")
+        return [fields] if fields["type"] in ("Marker", "Init") else self._audio(fields)
+
+    def begin(self) -> Steps[list[Message]]:
+        served = self.stream.served
+        self.stream.open(seed=seed(self.query))
         manifest, timing = served.manifest, served.manifest["transcription"]
         self._late = timing["silence_seconds"] + timing["delay_seconds"]
         self._silence = int(timing["silence_seconds"] * served.sample_rate)
         self._pads = (manifest["pad"], manifest["word_boundary"])
-        self._opus: OpusReader | None = None
         self._markers: deque[tuple[int, int]] = deque()  # the frame it is due, its id
         self._word, self._word_start, self._steps = "", 0.0, 0
         greeting: list[Message] = [pack("Ready")]
@@ -43,19 +51,17 @@ class Asr(Protocol):
             yield []
         yield greeting
 
-    def receive(self, message: Message) -> Steps[list[Message]]:
-        fields = unpack(message, "Audio", "OggOpus", "Marker", "Init")
-        if fields["type"] == "Init":
+    def receive(self, item: Item) -> Steps[list[Message]]:
+        if not isinstance(item, dict):
+            self.stream.hear(item)
+            for output in self.stream.frames():
+                yield self._step(output) + self._words(output) + self._due_markers()
+        elif item["type"] == "Init":
             yield [pack("Ready")]
-        elif fields["type"] == "Marker":
-            self._mark(fields.get("id"))
+        else:
+            self._mark(item.get("id"))
             if due := self._due_markers():
                 yield due
-        else:
-            for pcm in self._audio(fields):
-                self.stream.hear(pcm)
-                for output in self.stream.frames():
-                    yield self._step(output) + self._words(output) + self._due_markers()
 
     def _audio(self, fields: dict[str, Any]) -> Iterable[Samples]:
         try:
@@ -64,7 +70,6 @@ class Asr(Protocol):
                     return [np.fromiter(fields["pcm"], np.float32)]
             # Rust sends bytes as a list of numbers.
             if fields["type"] == "OggOpus" and isinstance(fields["data"], bytes | list):
-                self._opus = self._opus or OpusReader(self.stream.served.sample_rate)
                 return self._opus.read(bytes(fields["data"]))
         except (KeyError, TypeError, ValueError):
             pass
@@ -94,7 +99,7 @@ class Asr(Protocol):
         stream = self.stream
         self._steps += 1
         used = stream.frames_run * stream.session.frame_size - self._silence
-        waiting = max(0, stream.samples_heard - used)
+        waiting = max(0, stream.samples_sent - used)
         return [
             pack("Step", step_idx=self._steps, prs=_HEADS * [p], buffered_pcm=waiting)
             for p in output.end_of_turn

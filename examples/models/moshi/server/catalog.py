@@ -13,18 +13,30 @@ from typing import Any
 from ..common.bundle import MANIFEST, read_manifest
 from ..common.errors import MoshiError, keyword
 from ..runtime.model import Model
+from ..runtime.session import Session
+from .capacity import measure
 from .refusal import Refusal, shown
 from .settings import Settings
 from .voices import Voices
 
-_EXAMPLES = {
-    "translation": "kyutai/hibiki-1b-pytorch-bf16",
-    "dialogue": "kyutai/moshiko-pytorch-bf16",
-    "transcription": "kyutai/stt-1b-en_fr-candle",
-    "synthesis": "kyutai/tts-0.75b-en-public",
-    "codec": "kyutai/mimi",
+# For each task, a model that does it, and the routes that serve it.
+_TASKS = {
+    "translation": (
+        "kyutai/hibiki-1b-pytorch-bf16",
+        "/v1/audio/translations or /api/chat",
+    ),
+    "dialogue": ("kyutai/moshiko-pytorch-bf16", "/api/chat"),
+    "transcription": (
+        "kyutai/stt-1b-en_fr-candle",
+        "/v1/audio/transcriptions or /api/asr-streaming",
+    ),
+    "synthesis": (
+        "kyutai/tts-0.75b-en-public",
+        "/v1/audio/speech or /api/tts_streaming",
+    ),
+    "codec": ("kyutai/mimi", "the page at /"),
 }
-TASKS = tuple(_EXAMPLES)
+TASKS = tuple(_TASKS)
 # Many of OpenAI's clients cannot be given another name.
 _OPENAI_NAMES = ("whisper-", "tts-1", "gpt-")
 
@@ -48,6 +60,13 @@ class Served:
                 f"{bundle} needs a voice: give {keyword('voices')} a folder of its "
                 "embeddings (.safetensors), such as a copy of kyutai/tts-voices"
             )
+        self.cost = measure(self._plain_session, settings.max_streams)
+
+    def _plain_session(self) -> Session:
+        session = self.model.session()
+        if self.voices.required:
+            session.set_voice(*self.voices.find(""))
+        return session
 
 
 class Catalog:
@@ -62,21 +81,19 @@ class Catalog:
     def pick(self, tasks: Sequence[str], name: str = "") -> Served:
         """The one of that name, or else the first that does one of `tasks`."""
         able = [each for each in self.all if each.task in tasks]
-        kind = " or ".join(tasks)
-        if not able:
-            examples = " or ".join(_EXAMPLES[task] for task in tasks)
-            raise Refusal(
-                f"no {kind} bundle is loaded; export and serve {examples}",
-                "model_not_found",
-            )
-        for each in able:
-            if name in (each.name, each.manifest.get("model")):
+        named = [e for e in self.all if name in (e.name, e.manifest.get("model"))]
+        for each in named:
+            if each in able:
                 return each
-        if not name or name.startswith(_OPENAI_NAMES):
+        if able and not named and (not name or name.startswith(_OPENAI_NAMES)):
             return able[0]
-        raise Refusal(
-            f"this route has no model {shown(name)}; "
-            f"it has {', '.join(each.name for each in able)}",
-            "model_not_found",
-            "model",
-        )
+        if able:
+            has = ", ".join(each.name for each in able)
+            message = f"this route has no model {shown(name)}; it has {has}"
+        else:
+            examples = " or ".join(_TASKS[task][0] for task in tasks)
+            message = f"no {' or '.join(tasks)} bundle is loaded; "
+            message += f"export and serve {examples}"
+        for each in named or ([] if able else self.all):
+            message += f". For {each.name} ({each.task}), use {_TASKS[each.task][1]}"
+        raise Refusal(message, "model_not_found", "model" if able else None)

@@ -5,11 +5,13 @@
 
 """/api/chat, the protocol of `moshi.server`: a byte for the kind, then the payload."""
 
-from .catalog import Served
+from collections.abc import Iterable
+from functools import cached_property
+
 from .opus import OpusReader, OpusWriter
-from .refusal import Refusal, integer, number
-from .sockets import Message, Protocol
-from .stream import Steps
+from .refusal import Refusal, integer, number, seed
+from .sockets import Item, Message, Protocol
+from .stream import CUT_OFF, Steps
 
 _HANDSHAKE, _AUDIO, _TEXT, _ERROR = b"\0", b"\1", b"\2", b"\5"
 _END_TURN = b"\3\1"
@@ -18,39 +20,46 @@ _END_TURN = b"\3\1"
 class Chat(Protocol):
     tasks = ("translation", "dialogue")
 
-    def begin(self, served: Served) -> Steps[list[Message]]:
-        query = self.query
-        # One generator samples both. PersonaPlex's client sends -1 for no seed.
-        seeds = [
-            integer(query, name, -1, 2**64 - 1)
-            for name in ("seed", "text_seed", "audio_seed")
-        ]
+    @cached_property
+    def _reader(self) -> OpusReader:
+        return OpusReader(self.stream.served.sample_rate)
+
+    def read(self, message: Message) -> Iterable[Item]:
+        """Other kinds are dropped, as the protocol asks."""
+        if isinstance(message, bytes) and message.startswith(_AUDIO):
+            yield from self._reader.read(message[1:])
+        elif message == _END_TURN and self.stream.served.task == "translation":
+            yield {"type": "EndTurn"}
+
+    def begin(self) -> Steps[list[Message]]:
+        query, served = self.query, self.stream.served
+        # A session gives the text the audio's values, unless it has its own.
+        usual = served.manifest["sampling"]
+        warmth, top_k = number(query, "text_temperature"), integer(query, "text_topk")
         self.stream.open(
-            served,
             voices=[query.get("voice_prompt", "")],
             prompt=query.get("text_prompt", "") if "prompt" in served.manifest else "",
             temperature=number(query, "audio_temperature"),
-            text_temperature=number(query, "text_temperature"),
+            text_temperature=usual["text_temperature"] if warmth is None else warmth,
             top_k=integer(query, "audio_topk"),
-            text_top_k=integer(query, "text_topk"),
+            text_top_k=usual["text_top_k"] if top_k is None else top_k,
             cfg_coef=number(query, "cfg_alpha"),
-            seed=next((seed for seed in seeds if seed not in (None, -1)), None),
+            seed=seed(query, "text_seed", "audio_seed"),  # one generator samples both
         )
-        self._reader = OpusReader(served.sample_rate)
         self._writer = OpusWriter(served.sample_rate)
         yield from self._answer()  # a persona's voice and role come first
         yield [_HANDSHAKE]
 
-    def receive(self, message: Message) -> Steps[list[Message]]:
-        """Other kinds are dropped, as the protocol asks."""
-        if isinstance(message, bytes) and message.startswith(_AUDIO):
-            for pcm in self._reader.read(message[1:]):
-                self.stream.hear(pcm)
-                yield from self._answer()
-        elif message == _END_TURN and self.stream.served.task == "translation":
-            self.stream.session.finish()
+    def receive(self, item: Item) -> Steps[list[Message]]:
+        if not isinstance(item, dict):
+            self.stream.hear(item)
             yield from self._answer()
-            self.ended = True
+            return
+        self.stream.session.finish()
+        yield from self._answer()
+        if self.stream.cut_off:
+            raise Refusal(CUT_OFF, "cut_off")
+        self.ended = True
 
     def _answer(self) -> Steps[list[Message]]:
         for output in self.stream.frames():

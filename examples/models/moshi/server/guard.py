@@ -35,8 +35,8 @@ async def guard(
 ) -> web.StreamResponse:
     service = request.app[SERVICE]
     if task := asyncio.current_task():
-        service.requests.add(task)
-        task.add_done_callback(service.requests.discard)
+        service.requests[task] = request.protocol
+        task.add_done_callback(service.requests.pop)
     try:
         _check_host(request, service.settings)
         _check_origin(request, service.settings)
@@ -49,14 +49,14 @@ async def guard(
         return await handler(request)
     except web.HTTPMethodNotAllowed as error:
         methods = " or ".join(sorted(error.allowed_methods))
-        refusal = service.refuse(Refusal(f"this route takes {methods}"))
+        refusal = service.refuse(request, Refusal(f"this route takes {methods}"))
         status, headers = error.status, {"Allow": error.headers["Allow"]}
     except web.HTTPNotFound:
         message = f"there is no route {shown(request.path)}"
-        refusal = service.refuse(Refusal(message, "not_found"))
+        refusal = service.refuse(request, Refusal(message, "not_found"))
         status, headers = refusal.status, {}
     except Exception as error:
-        refusal = service.refuse(error)
+        refusal = service.refuse(request, error)
         status = refusal.status
         headers = {"Retry-After": "1"} if refusal.reason == "busy" else {}
     return web.json_response(error_body(refusal), status=status, headers=headers)

@@ -7,17 +7,20 @@
 
 import asyncio
 import json
+import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import IO, Any
 
-from aiohttp import web
+from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
+from multidict import MultiDict
 
 from ..common.errors import keyword
+from . import log
 from .refusal import Refusal
 from .service import SERVICE
-from .settings import GOODBYE_SECONDS, UPLOAD_TIMEOUTS
+from .settings import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, UPLOAD_TIMEOUTS
 from .stream import Steps, Stream
 from .turns import first
 
@@ -42,22 +45,56 @@ def event(kind: str, **fields: Any) -> bytes:
 
 
 class Job:
-    def __init__(self, request: web.Request, stream: Stream) -> None:
+    def __init__(self, request: web.Request, stream: Stream, files: ExitStack) -> None:
         self.request, self.stream, self.service = request, stream, request.app[SERVICE]
-        self.response = web.StreamResponse()
+        self.response, self.files = web.StreamResponse(), files
 
-    async def read(self, body: Awaitable[Any], form: str, too_large: str) -> Any:
+    async def form(self) -> tuple[MultiDict[str], IO[bytes]]:
+        """A form's fields, and its part `file`, whether or not that has a file name."""
+        return await self.read(self._form(), "multipart/form-data")
+
+    async def _form(self) -> tuple[MultiDict[str], IO[bytes]]:
+        fields: MultiDict[str] = MultiDict()
+        file, megabytes = None, self.service.settings.max_upload
+        room = MAX_MESSAGE_BYTES  # for the other fields
+        async for part in await self.request.multipart():
+            if not isinstance(part, BodyPartReader) or part.name is None:
+                raise ValueError
+            if part.name != "file":
+                fields.add(part.name, value := await part.text())
+                if (room := room - len(part.name) - len(value)) < 0:
+                    raise web.HTTPRequestEntityTooLarge(MAX_MESSAGE_BYTES)
+                continue
+            if file:
+                raise Refusal("send one file in each request", param="file")
+            # It has no name, so it cannot be left behind.
+            file = self.files.enter_context(tempfile.TemporaryFile())
+            while chunk := await part.read_chunk(MAX_MESSAGE_BYTES):
+                if file.tell() + len(chunk) > megabytes * 1e6:
+                    raise Refusal(
+                        f"the upload is larger than {megabytes:g} MB, the server's "
+                        f"{keyword('max_upload')}; compress it, or send it in parts",
+                        "too_large",
+                    )
+                file.write(chunk)
+                file.flush()
+        if not file:
+            raise Refusal("the form needs the audio in a part named file", param="file")
+        return fields, file
+
+    async def read(self, body: Awaitable[Any], form: str) -> Any:
         seconds = UPLOAD_TIMEOUTS * self.service.settings.idle_timeout
         try:
             return await first(body, timeout=seconds)
-        except asyncio.TimeoutError:
+        except TimeoutError:
             raise Refusal(
                 f"the request took over {seconds:g} seconds to arrive, which is "
                 f"{UPLOAD_TIMEOUTS} times the server's {keyword('idle_timeout')}",
                 "timeout",
             ) from None
         except web.HTTPRequestEntityTooLarge:
-            raise Refusal(too_large, "too_large") from None
+            message = f"the request is larger than {MAX_MESSAGE_BYTES >> 20} MB"
+            raise Refusal(message, "too_large") from None
         except (
             ValueError,
             LookupError,
@@ -83,22 +120,29 @@ class Job:
 async def run_job(
     work: Callable[[Job], Awaitable[None]], request: web.Request
 ) -> web.StreamResponse:
-    service = request.app[SERVICE]
-    # The place comes before the upload, so that uploads are bounded too.
-    async with service.place(request.path, "file") as stream:
-        job = Job(request, stream)
-        try:
-            await service.watch(stream, work(job))
-        except ConnectionError:
-            pass
-        except Exception as error:
-            if not job.response.prepared:
-                raise
-            refusal = service.refuse(error)
-            if job.response.content_type == EVENTS and refusal.reason != "timeout":
-                last = event("error", **error_body(refusal))
-                with suppress(ConnectionError, asyncio.TimeoutError):
-                    await first(job.response.write_eof(last), timeout=GOODBYE_SECONDS)
-            elif request.transport:  # so that the part is not taken for the whole
-                request.transport.abort()
+    with ExitStack() as files:
+        # The place comes before the upload, so that uploads are bounded too.
+        async with request.app[SERVICE].places.take(request.path) as stream:
+            job = Job(request, stream, files)
+            await _see_through(job, work(job))
     return job.response
+
+
+async def _see_through(job: Job, work: Awaitable[None]) -> None:
+    request, response = job.request, job.response
+    try:
+        await job.service.watch(job.stream, work)
+    except (ConnectionError, asyncio.CancelledError) as error:
+        log.note(request, "lost", "the client left before the end")
+        if not isinstance(error, ConnectionError):
+            raise
+    except Exception as error:
+        if not response.prepared:
+            raise
+        refusal = job.service.refuse(request, error)
+        if response.content_type == EVENTS and refusal.reason != "timeout":
+            last = event("error", **error_body(refusal))
+            with suppress(ConnectionError, TimeoutError):
+                await first(response.write_eof(last), timeout=GOODBYE_SECONDS)
+        elif request.transport:  # so that the part is not taken for the whole
+            request.transport.abort()

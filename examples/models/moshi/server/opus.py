@@ -56,23 +56,22 @@ class OpusWriter:
         self._pages = self._samples = self._position = 0
 
     def write(self, pcm: Samples) -> bytes:
-        """One page, with the two of the header before the first."""
-        head = b""
+        """A page for each packet: some clients decode no more of one."""
+        pages = b""
         if not self._pages:
-            head = self._page([self._codec.extradata]) + self._page([_TAGS + bytes(8)])
+            pages = self._page(self._codec.extradata) + self._page(_TAGS + bytes(8))
         frame = av.AudioFrame.from_ndarray(pcm[None], "flt", "mono")
         frame.sample_rate, frame.pts = self._rate, self._samples
         self._samples += len(pcm)
-        packets = self._codec.encode(frame)
-        self._position += len(packets) * self._codec.frame_size * self._step
-        return head + self._page([bytes(packet) for packet in packets])
+        for packet in self._codec.encode(frame):
+            self._position += self._codec.frame_size * self._step
+            pages += self._page(bytes(packet))
+        return pages
 
-    def _page(self, packets: list[bytes]) -> bytes:
-        sizes = (divmod(len(packet), _FULL_SEGMENT) for packet in packets)
-        lacing = b"".join(
-            bytes(full * [_FULL_SEGMENT] + [rest]) for full, rest in sizes
-        )
-        body = lacing + b"".join(packets)
+    def _page(self, packet: bytes) -> bytes:
+        full, rest = divmod(len(packet), _FULL_SEGMENT)
+        lacing = bytes(full * [_FULL_SEGMENT] + [rest])
+        body = lacing + packet
         flags = 0 if self._pages else _FIRST_PAGE
         fields = (_MARK, flags, self._position, 1, self._pages)
         self._pages += 1
@@ -122,7 +121,8 @@ class OpusReader:
         while len(held) >= _PAGE.size:
             if not held.startswith(_MARK) or len(self._packet) > MAX_MESSAGE_BYTES:
                 raise Refusal("the audio is not Ogg Opus")
-            at = _PAGE.size + held[_PAGE.size - 1]
+            _, _, position, *_, segments = _PAGE.unpack_from(held)
+            at = _PAGE.size + segments
             lacing, packets = held[_PAGE.size : at], []
             if len(held) < at + sum(lacing):
                 return
@@ -133,4 +133,9 @@ class OpusReader:
                     packets.append(self._packet)
                     self._packet = b""
             del held[:at]
+            # fujielab-moshi-client states 255 bytes for a longer packet, which is the
+            # rest of its message. A real page of that size never has a position.
+            if list(lacing) == [_FULL_SEGMENT] and position != -1:
+                packets, self._packet = [self._packet + held], b""
+                held.clear()
             yield packets

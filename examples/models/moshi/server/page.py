@@ -3,10 +3,15 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The page's own routes. Its socket carries float samples in binary, and JSON in text."""
+"""The page's own routes: a socket for the microphone or a text, and an upload for a file.
 
+Both answer with the same JSON events.
+"""
+
+import base64
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +20,17 @@ import soxr
 from aiohttp import web
 
 from ..common import subtitles
-from ..common.results import Samples, Word
+from ..common.audio_out import as_16_bits
+from ..common.results import Output, Word
 from ..common.source import EMBEDDED
-from .catalog import TASKS, Served
-from .refusal import Refusal, choice, integer, number, string
+from .catalog import TASKS
+from .jobs import EVENTS, Job, error_body, event
+from .refusal import Refusal, choice, integer, number, seed, string
 from .service import SERVICE
 from .settings import MAX_TEXT
-from .sockets import Message, Protocol
-from .stream import Steps
+from .sockets import Item, Message, Protocol
+from .stream import CUT_OFF, Steps, Stream
+from .uploads import Upload
 
 _STATIC = Path(__file__).parent / "static"
 FILES = {
@@ -55,70 +63,125 @@ async def info(request: web.Request) -> web.StreamResponse:
         }
         for each in service.catalog.all
     ]
-    return web.json_response({"models": models, "max_text": MAX_TEXT})
+    limits = {"max_text": MAX_TEXT, "max_upload": service.settings.max_upload}
+    return web.json_response({"models": models, **limits})
 
 
-def _event(kind: str, **fields: Any) -> str:
-    return json.dumps({"type": kind, **fields})
+def _options(fields: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "voices": [fields.get("voice", "")],
+        "prompt": fields.get("prompt", ""),
+        "pace": number(fields, "pace", -4, 4),
+        "seed": seed(fields),
+    }
+
+
+class _Report:
+    """The fields of a run's events."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._words: list[Word] = []  # of the last few cues
+        self._cues_before = 0
+
+    def frame(self, output: Output) -> dict[str, Any]:
+        audio = base64.b64encode(as_16_bits(output.audio).tobytes()).decode()
+        fields = {"text": output.text, "audio": audio, "ms": self._stream.frame_ms}
+        return fields | self._cues(output.words) if output.words else fields
+
+    def _cues(self, words: list[Word]) -> dict[str, Any]:
+        """Those that may have changed, so that a run that is cut short has its subtitles."""
+        self._words += words
+        srt = [cue.partition("\n")[2] for cue in _blocks(subtitles.srt(self._words))]
+        cues = [*zip(srt, _blocks(subtitles.webvtt(self._words))[1:], strict=True)]
+        known = min(self._cues_before, 1)  # it is here only for the next one's start
+        fields = {"first_cue": self._cues_before + known, "cues": cues[known:]}
+        kept = [*subtitles.groups(self._words)][-3:]
+        self._words = [word for group in kept for word in group]
+        self._cues_before += len(cues) - len(kept)
+        return fields
+
+    def done(self, *warnings: str) -> dict[str, Any]:
+        return {"warnings": warnings, "cut_off": self._stream.cut_off and CUT_OFF}
+
+
+def _blocks(text: str) -> list[str]:
+    return text.split("\n\n")[:-1]
+
+
+async def run_file(job: Job) -> None:
+    form, file = await job.form()
+    tasks = [task for task in TASKS if task != "synthesis"]
+    job.stream.served = job.service.catalog.pick(tasks, form.get("model", ""))
+    upload, report = Upload(job.stream, form, file), _Report(job.stream)
+
+    def steps() -> Steps[bytes]:
+        outputs = upload.outputs(**_options(form))
+        next(outputs)
+        audio = upload.audio
+        yield event("ready", seconds=audio.seconds, tracks=audio.tracks)
+        for output in outputs:
+            yield event("frame", at=audio.timeline.now, **report.frame(output))
+        yield event("done", **report.done(*upload.warnings))
+
+    await job.reply(EVENTS, steps())
+
+
+def _message(kind: str, **fields: Any) -> list[Message]:
+    return [json.dumps({"type": kind, **fields})]
 
 
 class Page(Protocol):
+    """It takes float samples in binary messages, and JSON in text."""
+
     tasks = TASKS
 
-    def begin(self, served: Served) -> Steps[list[Message]]:
-        query = self.query
-        # Not every browser will record at the model's rate.
-        rate = integer(query, "rate", 8_000, 384_000) or served.sample_rate
-        self._resampler = soxr.ResampleStream(rate, served.sample_rate, 1)
-        self._words: list[Word] = []
-        self.stream.open(
-            served,
-            voices=[query.get("voice", "")],
-            prompt=query.get("prompt", ""),
-            pace=number(query, "pace", -4, 4),
-        )
-        yield from self._answer()
-        yield [_event("ready")]
+    @cached_property
+    def _resampler(self) -> soxr.ResampleStream:
+        """Not every browser will record at the model's rate."""
+        wanted = self.stream.served.sample_rate
+        rate = integer(self.query, "rate", 8_000, 384_000) or wanted
+        return soxr.ResampleStream(rate, wanted, 1)
 
-    def receive(self, message: Message) -> Steps[list[Message]]:
+    def read(self, message: Message) -> Iterable[Item]:
         if isinstance(message, bytes):
             if len(message) % 4:
                 raise Refusal("audio must be whole 32-bit floats")
-            self._hear(np.frombuffer(message, "<f4"))
-            yield from self._answer()
-            return
+            return [self._resampler.resample_chunk(np.frombuffer(message, "<f4"))]
         try:
             fields = dict(json.loads(message))
         except (ValueError, TypeError, RecursionError):
             raise Refusal("a text message must be a JSON object") from None
-        if choice(fields, "type", "text", "end") == "text":
-            self.stream.say(string(fields, "text"))
-            yield from self._answer()
-            return
-        if self.stream.served.task != "synthesis":
-            self._hear(np.zeros(0, np.float32), last=True)
-        self.stream.session.finish()
-        yield from self._answer()
-        words = self._words
-        yield [_event("done", srt=subtitles.srt(words), vtt=subtitles.webvtt(words))]
-        self.ended = True
+        kind = choice(fields, "type", "text", "end")
+        if kind == "text":
+            return [{"type": kind, "text": string(fields, "text")}]
+        if self.stream.served.task == "synthesis":
+            return [{"type": kind}]
+        rest = self._resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        return [rest, {"type": kind}]
 
-    def _hear(self, pcm: Samples, last: bool = False) -> None:
-        self.stream.hear(self._resampler.resample_chunk(pcm, last))
+    def begin(self) -> Steps[list[Message]]:
+        self._report = _Report(self.stream)
+        self.stream.open(**_options(self.query))
+        early: list[Message] = []  # of the model's own leading silence
+        for output in self.stream.frames():
+            if output.frames:
+                early += _message("frame", **self._report.frame(output))
+            yield []
+        yield _message("ready") + early
 
-    def _answer(self) -> Steps[list[Message]]:
-        stream = self.stream
-        for output in stream.frames():
-            self._words += output.words
-            messages: list[Message] = []
-            if len(output.audio):
-                messages.append(output.audio.astype("<f4").tobytes())
-            if output.frames or output.text:
-                heard = stream.samples_heard / stream.served.sample_rate
-                messages.append(
-                    _event("frame", text=output.text, ms=stream.frame_ms, heard=heard)
-                )
-            yield messages
+    def receive(self, item: Item) -> Steps[list[Message]]:
+        if not isinstance(item, dict):
+            self.stream.hear(item)
+        elif item["type"] == "text":
+            self.stream.say(item["text"])
+        else:
+            self.stream.session.finish()
+        for output in self.stream.frames():
+            yield _message("frame", **self._report.frame(output))
+        if isinstance(item, dict) and item["type"] == "end":
+            yield _message("done", **self._report.done())
+            self.ended = True
 
     def error(self, refusal: Refusal) -> Message:
-        return _event("error", reason=refusal.reason, message=str(refusal))
+        return _message("error", **error_body(refusal))[0]

@@ -6,10 +6,11 @@
 """What a client is told when it is not served, and the checks of what it sends."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..common.errors import MoshiError
+from ..common.errors import MoshiError, Worded
 from .settings import MAX_TEXT
 
 # For each reason, the HTTP status and the WebSocket close code.
@@ -22,23 +23,30 @@ REASONS = {
     "timeout": (408, 1008),
     "too_large": (413, 1009),
     "internal_error": (500, 1011),
+    "cut_off": (500, 1011),
     "busy": (503, 1013),
+    "overloaded": (503, 1013),
     "shutting_down": (503, 1001),
+    "disk_full": (507, 1011),
 }
+_QUOTED = re.compile("\x0e(.*?)\x0f", re.DOTALL)
 
 
 class Refusal(MoshiError):
+    """Its message is for the client. `cause`, for the log, lacks what was `shown`."""
+
     def __init__(
         self, message: str, reason: str = "invalid_request", param: str | None = None
     ) -> None:
-        super().__init__(message)
+        super().__init__(_QUOTED.sub(r"\1", message))
+        self.cause = Worded(_QUOTED.sub("...", message))
         self.reason, self.param = reason, param
         self.status, self.close_code = REASONS[reason]
 
 
 def shown(value: object) -> str:
     """A client's value, fit to be quoted back."""
-    return repr(value)[:80]
+    return f"\x0e{repr(value)[:80]}\x0f"
 
 
 def number(
@@ -60,12 +68,12 @@ def number(
 
 
 def integer(
-    fields: Mapping[str, str], name: str, low: int = 0, high: int = 2**31 - 1
+    fields: Mapping[str, Any], name: str, low: int = 0, high: int = 2**31 - 1
 ) -> int | None:
-    if not (given := fields.get(name)):
+    if (given := fields.get(name)) in (None, ""):
         return None
     try:
-        if low <= (value := int(given)) <= high:
+        if low <= (value := int(str(given))) <= high:
             return value
     except ValueError:
         pass
@@ -73,6 +81,12 @@ def integer(
         f"{name} must be a whole number from {low} to {high}, not {shown(given)}",
         param=name,
     )
+
+
+def seed(fields: Mapping[str, Any], *others: str) -> int | None:
+    """The first that is given. Clients send -1 for none."""
+    given = [integer(fields, name, -1, 2**64 - 1) for name in ("seed", *others)]
+    return next((each for each in given if each not in (None, -1)), None)
 
 
 def choice(fields: Mapping[str, Any], name: str, *allowed: str) -> str:

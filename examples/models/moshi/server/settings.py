@@ -16,7 +16,6 @@ from ..common.errors import MoshiError, keyword
 from ..common.files import explained
 
 MAX_MESSAGE_BYTES = 1 << 20  # of a WebSocket message, or a JSON body
-MAX_BACKLOG_BYTES = 4 << 20  # of messages that wait; then the socket is not read
 MAX_TEXT = 20_000  # characters, in a request or a stream
 MAX_MARKERS = 1_000  # that wait for their audio
 GOODBYE_SECONDS = 2  # for a client to take its error
@@ -36,7 +35,7 @@ class Settings:
     voices: str | None = None
     threads: int | None = None
     max_streams: int = 4
-    max_upload: float = 100  # MB
+    max_upload: float = 1000  # MB
     max_duration: float = 7200  # seconds of audio
     idle_timeout: float = 60  # seconds
 

@@ -8,25 +8,31 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
-from socket import SO_RCVBUF, SOL_SOCKET
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from typing import Any
 
+import numpy as np
 from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
-from .catalog import Served
+from ..common.results import Samples
+from . import log
+from .backlog import Backlog
 from .refusal import Refusal
 from .service import SERVICE, Service
-from .settings import GOODBYE_SECONDS, MAX_BACKLOG_BYTES, MAX_MESSAGE_BYTES
+from .settings import GOODBYE_SECONDS, MAX_MESSAGE_BYTES
 from .stream import Steps, Stream
 from .turns import first
 
 Message = bytes | str
-_MESSAGE_COST = 256  # bytes, besides its own, so that empty ones fill the backlog too
+Item = Samples | dict[str, Any]  # of a client's: audio, or a message with a `type`
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
+_POLITE = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
 _MAX_REASON_BYTES = 123  # of a close frame
 
 
 class Protocol(ABC):
-    """Turns a client's messages into those to send back, on the stream's thread."""
+    """Turns a client's messages into those to send back."""
 
     tasks: tuple[str, ...]
     stream: Stream
@@ -36,11 +42,15 @@ class Protocol(ABC):
         self.ended = False  # the last of the output has been made
 
     @abstractmethod
-    def begin(self, served: Served) -> Steps[list[Message]]:
+    def read(self, message: Message) -> Iterable[Item]:
+        """Decodes a message as it arrives, on the event loop."""
+
+    @abstractmethod
+    def begin(self) -> Steps[list[Message]]:
         """Opens the stream, and greets the client."""
 
     @abstractmethod
-    def receive(self, message: Message) -> Steps[list[Message]]: ...
+    def receive(self, item: Item) -> Steps[list[Message]]: ...
 
     @abstractmethod
     def error(self, refusal: Refusal) -> Message | None: ...
@@ -61,24 +71,21 @@ async def converse(kind: type[Protocol], request: web.Request) -> web.StreamResp
         raise Refusal(f"{request.path} is a WebSocket route")
     await socket.prepare(request)
     transport, patience = request.transport, service.settings.idle_timeout
-    if transport:  # or the kernel would keep minutes of audio, with pings behind them
-        raw = transport.get_extra_info("socket")
-        raw.setsockopt(SOL_SOCKET, SO_RCVBUF, MAX_MESSAGE_BYTES // 4)
     try:
         served = service.catalog.pick(kind.tasks, name)
-        async with service.place(request.path, "live") as protocol.stream:
-            await _Conversation(service, socket, protocol).hold(served)
+        async with service.places.take(request.path, served) as protocol.stream:
+            await _Conversation(service, request, socket, protocol).hold()
         goodbye = _close(socket, None, WSCloseCode.OK, "")
     except ConnectionError:
         return socket
     except Exception as error:
-        refusal, patience = service.refuse(error), GOODBYE_SECONDS
+        refusal, patience = service.refuse(request, error), GOODBYE_SECONDS
         goodbye = _close(
             socket, protocol.error(refusal), refusal.close_code, str(refusal)
         )
     try:
         await first(goodbye, timeout=patience)
-    except asyncio.TimeoutError:
+    except TimeoutError:
         if transport:
             transport.abort()
     return socket
@@ -106,44 +113,60 @@ class _Conversation:
     """Reading goes on beside the work, so that a ping or a close is seen at once."""
 
     def __init__(
-        self, service: Service, socket: web.WebSocketResponse, protocol: Protocol
+        self,
+        service: Service,
+        request: web.Request,
+        socket: web.WebSocketResponse,
+        protocol: Protocol,
     ) -> None:
-        self._service, self._socket, self._protocol = service, socket, protocol
-        self._backlog: asyncio.Queue[tuple[Message, float]] = asyncio.Queue()
-        self._backlog_bytes, self._room = 0, asyncio.Event()
+        self._service, self._request = service, request
+        self._socket, self._protocol, stream = socket, protocol, protocol.stream
+        # Twice the longest audio, for what is stored with each message.
+        self._backlog = Backlog(2 * 4 * stream.served.sample_rate * stream.max_duration)
+        self._close_code: int | None = None  # the client's
 
-    async def hold(self, served: Served) -> None:
-        stream = self._protocol.stream
-        await self._service.watch(stream, self._read(), self._work(served))
+    async def hold(self) -> None:
+        try:
+            with closing(self._backlog):
+                await self._service.watch(
+                    self._protocol.stream, self._read(), self._work()
+                )
+        except (ConnectionError, asyncio.CancelledError):
+            self._note_end()
+            raise
+        if not self._protocol.ended:
+            self._note_end()
+
+    def _note_end(self) -> None:
+        if (code := self._close_code) not in _POLITE:
+            how = f"with code {code}" if code else "without closing"
+            log.note(self._request, "lost", f"the client left {how}")
 
     async def _read(self) -> None:
-        async for message in self._socket:
-            if message.type == WSMsgType.ERROR:
-                error = message.data
-                if isinstance(error, WebSocketError):
-                    too_big = error.code == WSCloseCode.MESSAGE_TOO_BIG
-                    raise Refusal(
-                        str(error), "too_large" if too_big else "invalid_request"
-                    )
-                return
-            self._backlog.put_nowait((message.data, time.monotonic()))
-            self._backlog_bytes += len(message.data) + _MESSAGE_COST
-            while self._backlog_bytes > MAX_BACKLOG_BYTES:
-                self._room.clear()
-                await self._room.wait()
+        while (message := await self._socket.receive()).type in _DATA:
+            for item in self._protocol.read(message.data):
+                if isinstance(item, np.ndarray):
+                    self._protocol.stream.expect(len(item))
+                self._backlog.put(item)
+                await asyncio.sleep(0)  # a long message does not hold up the others
+        if message.type == WSMsgType.CLOSE:
+            self._close_code = message.data
+        elif isinstance(error := message.data, WebSocketError):
+            too_big = error.code == WSCloseCode.MESSAGE_TOO_BIG
+            raise Refusal(str(error), "too_large" if too_big else "invalid_request")
 
-    async def _work(self, served: Served) -> None:
+    async def _work(self) -> None:
         protocol, stream = self._protocol, self._protocol.stream
-        await stream.run(protocol.begin(served), self._deliver)
+        await stream.run(protocol.begin(), self._deliver)
         waited = 0.0  # since the last frame: a trickle of messages is silence too
         while not protocol.ended:
+            if self._backlog.empty:
+                stream.lag = 0
             start, frames = time.monotonic(), stream.frames_run
             with self._service.in_time(stream, "sent nothing to work on", waited):
-                message, arrived = await self._backlog.get()
+                item, arrived = await self._backlog.get()
             waited += time.monotonic() - start
-            self._backlog_bytes -= len(message) + _MESSAGE_COST
-            self._room.set()
-            await stream.run(protocol.receive(message), self._deliver)
+            await stream.run(protocol.receive(item), self._deliver)
             if stream.frames_run > frames:
                 waited = 0
                 if stream.samples_heard and not protocol.ended:

@@ -9,14 +9,13 @@ import base64
 import math
 import tempfile
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
-from ..common.audio_out import AudioEncoder
-from .catalog import Served
+from ..common.audio_out import AudioEncoder, as_16_bits
 from .jobs import EVENTS, Job, event
-from .refusal import Refusal, choice, number, string
-from .settings import MAX_MESSAGE_BYTES
+from .refusal import Refusal, choice, number, seed, string
 from .stream import Steps, Stream
 
 _TYPES = {
@@ -32,11 +31,7 @@ _CHUNK_BYTES = 1 << 16
 
 async def speak(job: Job) -> None:
     job.service.catalog.pick(["synthesis"])
-    body = await job.read(
-        job.request.json(),
-        "a JSON object",
-        f"the request is larger than {MAX_MESSAGE_BYTES >> 20} MB",
-    )
+    body = await job.read(job.request.json(), "a JSON object")
     if not isinstance(body, dict):
         raise Refusal("the request's body must be a JSON object")
     served = job.service.catalog.pick(["synthesis"], string(body, "model", ""))
@@ -47,35 +42,36 @@ async def speak(job: Job) -> None:
     voice = string(body, "voice", "")
     pace = 2 * math.log2(number(body, "speed", 0.25, 4) or 1)
     kind = choice(body, "response_format", *_TYPES)
-    job.stream.live = kind == "pcm"
-    steps = _audio(job.stream, served, text, voice, pace, kind)
+    job.stream.served = served
+    job.stream.live = kind == "pcm" and job.service.places.has_time_for(served)
+    steps = _audio(job.stream, text, kind, voices=[voice], pace=pace, seed=seed(body))
     if choice(body, "stream_format", "audio", "sse") == "sse":
         await job.reply(EVENTS, _as_events(job.stream, text, steps))
     else:
         await job.reply(_TYPES[kind], steps)
 
 
-def _audio(
-    stream: Stream, served: Served, text: str, voice: str, pace: float, kind: str
-) -> Steps[bytes]:
-    stream.open(served, voices=[voice], pace=pace)
+def _audio(stream: Stream, text: str, kind: str, **options: Any) -> Steps[bytes]:
+    stream.open(**options)
     stream.say(text)
     stream.session.finish()
     if kind == "pcm":
         for output in stream.frames():
-            scaled = np.rint(np.clip(output.audio * 32768, -32768, 32767))
-            yield scaled.astype("<i2").tobytes()
+            yield as_16_bits(output.audio).tobytes()
         return
     # A header holds the length, so these go out when they are whole.
     with tempfile.TemporaryFile() as file:
-        encoder = AudioEncoder(file, kind, served.sample_rate)
+        encoder, samples = AudioEncoder(file, kind, stream.served.sample_rate), 0
         try:
             for output in stream.frames():
                 encoder.write(output.audio)
+                samples += len(output.audio)
                 yield b""
         except BaseException:
             encoder.abandon()
             raise
+        if not samples:  # as for ":)". Some players take an empty file for a broken one
+            encoder.write(np.zeros(stream.served.sample_rate // 4, np.float32))
         encoder.finish()
         file.seek(0)
         while chunk := file.read(_CHUNK_BYTES):

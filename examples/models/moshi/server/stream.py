@@ -6,39 +6,54 @@
 """One client's session, and the thread that does all of its work."""
 
 import asyncio
+import secrets
 import time
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ..common.errors import MoshiError, keyword
+from ..common.errors import MoshiError, Worded, keyword
 from ..common.results import Output, Samples
 from ..runtime.session import Session
 from .catalog import Served
 from .metrics import Metrics
 from .refusal import Refusal, check_text_length
-from .turns import Haste, Turns
+from .turns import Haste, Turns, outruns
 
 T = TypeVar("T")
 # A protocol's work, which yields after each frame at the latest.
 Steps = Generator[T, None, None]
+CUT_OFF = (
+    "the translation may be cut off: the model had not finished when its time ran out"
+)
+_LONGEST_STEP = 1.0  # seconds. One stall, such as a laptop's sleep, is not overload
 
 
 class Stream:
-    """`run` and `close` are for the event loop, and the rest for the steps that it runs."""
+    """`run`, `expect` and `close` are for the event loop, and the rest for its steps."""
 
     served: Served
     session: Session
 
     def __init__(
-        self, turns: Turns, metrics: Metrics, max_duration: float, live: bool
+        self,
+        turns: Turns,
+        metrics: Metrics,
+        max_duration: float,
+        made_frame: Callable[["Stream"], None],
     ) -> None:
-        self.live = live  # somebody hears it as it is made
-        self.fault: asyncio.Future[str] = asyncio.Future()  # how the client was slow
-        self.samples_heard, self.frames_run, self.frame_ms = 0, 0, 0.0
-        self._turns, self._metrics, self._max_duration = turns, metrics, max_duration
-        self._thread = ThreadPoolExecutor(1, "moshi-stream")
-        self._haste, self._characters = Haste(), 0
+        self.live = False  # somebody hears it as it is made
+        self.fault: asyncio.Future[Refusal] = asyncio.Future()  # which ends it
+        self.samples_sent, self.samples_heard = 0, 0
+        self.frames_run, self.frame_ms = 0, 0.0
+        self.lag = 0.0  # seconds lost against real time, since it last had no work
+        self.rushed = False  # its audio came faster than anybody speaks
+        self.max_duration, self._turns, self._metrics = max_duration, turns, metrics
+        self._made_frame, self._thread = (
+            made_frame,
+            ThreadPoolExecutor(1, "moshi-stream"),
+        )
+        self._haste, self._characters, self._first_sent = Haste(), 0, 0.0
         self._steps: Steps[Any] | None = None
 
     async def run(
@@ -47,12 +62,39 @@ class Stream:
         """The next step waits for the delivery, so no output piles up."""
         self._steps, loop = steps, asyncio.get_running_loop()
         while True:
-            async with self._turns.take(self.live and not self._haste.rushing):
-                made = await loop.run_in_executor(self._thread, next, steps, None)
+            urgent, frames = self.live and not self._haste.rushing, self.frames_run
+            start = time.monotonic()
+            async with self._turns.take(urgent):
+                made = await loop.run_in_executor(self._thread, self._step, steps)
+            if self.frames_run > frames:
+                took = min(time.monotonic() - start, _LONGEST_STEP) if urgent else 0
+                self.lag = max(0, self.lag + took - self.served.frame_seconds)
+                self._made_frame(self)
             if made is None:
                 return
             if made:
                 await deliver(made)
+
+    def _step(self, steps: Steps[T]) -> T | None:
+        try:
+            return next(steps, None)
+        except MoshiError as error:
+            if isinstance(error, Refusal) or not self._characters:
+                raise
+            refusal = Refusal(error.worded(lambda name, _: name))  # it quotes the text
+            refusal.cause = Worded("the model cannot take the text that it was given")
+            raise refusal from None
+
+    def expect(self, samples: int) -> None:
+        """Audio has arrived, and will be heard in its turn."""
+        self.samples_sent += samples
+        self.check_duration(seconds := self.samples_sent / self.served.sample_rate)
+        self._first_sent = self._first_sent or time.monotonic()
+        self.rushed |= outruns(seconds, time.monotonic() - self._first_sent)
+
+    def end(self, refusal: Refusal) -> None:
+        if not self.fault.done():
+            self.fault.set_result(refusal)
 
     def close(self) -> "Future[None]":
         """Ends after the step in progress."""
@@ -72,18 +114,19 @@ class Stream:
 
     def open(
         self,
-        served: Served,
         voices: Sequence[str] = (),
         prompt: str = "",
         pace: float | None = None,
+        seed: int | None = None,
         **options: Any,
     ) -> None:
-        """`options` are Session's, with None for the default."""
+        """`options` are Session's, with None for the default. Each take has a new seed."""
+        served = self.served
         names = (voices or [""]) if served.voices.taken else []
         files = [file for name in names for file in served.voices.find(name)]
-        self.served = served
         self.session = served.model.session(
-            **{name: value for name, value in options.items() if value is not None}
+            seed=secrets.randbits(64) if seed is None else seed,
+            **{name: value for name, value in options.items() if value is not None},
         )
         if files:
             try:
@@ -94,6 +137,7 @@ class Stream:
                     message = message.replace(str(file), file.name)
                 raise Refusal(message, param="voice") from error
         if prompt:
+            self._characters += len(prompt)
             self.session.set_prompt(prompt)
         if pace:
             self.session.set_pace(pace)
@@ -107,6 +151,18 @@ class Stream:
         self._characters += len(text)
         check_text_length(self._characters)
         self.session.push_text(f"{text} ")
+
+    def feed(self, blocks: Iterable[Samples]) -> Iterator[Output]:
+        """`Session.stream`, timed and bounded."""
+        for block in blocks:
+            self.hear(block)
+            yield from self.frames()
+        self.session.finish()
+        yield from self.frames()
+
+    @property
+    def cut_off(self) -> bool:
+        return self.session.stats().tail_capped
 
     def frames(self) -> Iterator[Output]:
         """`Session.pull`, timed and bounded."""
@@ -124,9 +180,9 @@ class Stream:
                 self.check_duration(self.frames_run * self.served.frame_seconds)
 
     def check_duration(self, seconds: float) -> None:
-        if seconds > self._max_duration:
+        if seconds > self.max_duration:
             raise Refusal(
-                f"the audio is longer than {self._max_duration:g} seconds, the server's "
+                f"the audio is longer than {self.max_duration:g} seconds, the server's "
                 f"{keyword('max_duration')}; send it in parts",
                 "too_large",
             )

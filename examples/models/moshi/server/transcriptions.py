@@ -6,24 +6,17 @@
 """OpenAI's /v1/audio/transcriptions and /v1/audio/translations."""
 
 import json
-import logging
 import math
-import threading
 import zlib
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import IO, Any
 
-from aiohttp import web
-
 from ..common import subtitles
-from ..common.audio import open_audio
-from ..common.errors import MoshiError, keyword
-from ..common.results import Output, Word
-from .catalog import Served
+from ..common.results import Word
 from .jobs import EVENTS, Job, event
-from .refusal import Refusal, choice, number, string
-from .stream import Steps, Stream
+from .refusal import Refusal, choice, number, seed, string
+from .stream import CUT_OFF, Steps
+from .uploads import Upload
 
 _TYPES = {
     "json": "application/json",
@@ -35,40 +28,18 @@ _TYPES = {
 _GRANULARITIES = "timestamp_granularities"
 
 
-class _Warnings(logging.Filter, threading.local):
-    """What the reader says of an upload goes to its client. It may quote the file's tags."""
-
-    lines: list[str] | None = None  # of this thread's job
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if self.lines is not None:
-            self.lines.append(record.getMessage())
-        return self.lines is None
-
-
-_warnings = _Warnings()
-logging.getLogger(open_audio.__module__).addFilter(_warnings)
-
-
 async def transcribe(task: str, job: Job) -> None:
-    catalog, megabytes = job.service.catalog, job.service.settings.max_upload
-    catalog.pick([task])  # before a long upload
-    form = await job.read(
-        job.request.clone(client_max_size=math.ceil(megabytes * 1e6)).post(),
-        "multipart/form-data",
-        f"the upload is larger than {megabytes:g} MB, the server's "
-        f"{keyword('max_upload')}; compress it, or send it in parts",
-    )
-    if not isinstance(upload := form.get("file"), web.FileField):
-        raise Refusal("file must be an uploaded audio file", param="file")
-    served = catalog.pick([task], string(form, "model", ""))
-    request = _Transcription(job.stream, served, form)
-    await job.reply(request.content_type, request.steps(upload.file))
+    job.service.catalog.pick([task])  # before a long upload
+    form, file = await job.form()
+    job.stream.served = job.service.catalog.pick([task], string(form, "model", ""))
+    request = _Transcription(job, form, file)
+    await job.reply(request.content_type, request.steps())
 
 
 class _Transcription:
-    def __init__(self, stream: Stream, served: Served, form: Any) -> None:
-        self._stream, self._served = stream, served
+    def __init__(self, job: Job, form: Any, file: IO[bytes]) -> None:
+        self._stream, self._headers = job.stream, job.response.headers
+        self._upload, self._seed = Upload(job.stream, form, file), seed(form)
         self._format = choice(form, "response_format", *_TYPES)
         self._events = string(form, "stream", "").lower() == "true"
         self._temperature = number(form, "temperature")
@@ -82,50 +53,34 @@ class _Transcription:
             raise Refusal("stream needs the format json or text", param="stream")
         self.content_type = EVENTS if self._events else _TYPES[self._format]
 
-    def steps(self, file: IO[bytes]) -> Steps[bytes]:
-        pieces, words = [], []
-        path = f"/dev/fd/{file.fileno()}"  # it has no name, so it cannot be left behind
-        _warnings.lines = []
-        with file:
-            file.flush()
-            for output in self._outputs(path):
-                pieces.append(output.text)
-                words += output.words
-                told = self._events and output.text
-                yield event("transcript.text.delta", delta=output.text) if told else b""
+    def steps(self) -> Steps[bytes]:
+        pieces, words, upload = [], [], self._upload
+        for output in upload.outputs(temperature=self._temperature, seed=self._seed):
+            pieces.append(output.text)
+            words += output.words
+            told = self._events and output.text
+            yield event("transcript.text.delta", delta=output.text) if told else b""
         text = "".join(pieces)
-        warnings = [line.replace(path, "the file") for line in _warnings.lines]
-        extra = {"warnings": warnings} if warnings else {}
+        extra: dict[str, Any] = {"tail_capped": True} if self._stream.cut_off else {}
+        if warnings := upload.warnings + [CUT_OFF] * len(extra):
+            extra["warnings"] = warnings
+            # Text and subtitles have no other place for them.
+            self._headers["Moshi-Warnings"] = json.dumps(warnings)
         if self._events:
             yield event("transcript.text.done", text=text, **extra)
         else:
             yield self._result(text.strip(), words, extra).encode()
-
-    def _outputs(self, path: str) -> Iterator[Output]:
-        stream = self._stream
-        try:
-            with open_audio(path, self._served.sample_rate) as audio:
-                stream.open(self._served, temperature=self._temperature)
-                for block in audio:
-                    stream.hear(block)
-                    yield from stream.frames()
-        except MoshiError as error:
-            if path not in str(error):
-                raise
-            raise Refusal(str(error).replace(path, "the file"), param="file") from error
-        stream.session.finish()
-        yield from stream.frames()
 
     def _result(self, text: str, words: list[Word], extra: dict[str, Any]) -> str:
         if self._format == "text":
             return f"{text}\n"
         if self._format in ("srt", "vtt"):
             return (subtitles.srt if self._format == "srt" else subtitles.webvtt)(words)
-        seconds = self._stream.samples_heard / self._served.sample_rate
+        seconds = round(self._upload.audio.timeline.now, 3)
         usage = {"type": "duration", "seconds": math.ceil(seconds)}
         result: dict[str, Any] = {"text": text, "usage": usage, **extra}
         if self._format == "verbose_json":
-            translated = self._served.task == "translation"
+            translated = self._stream.served.task == "translation"
             result["task"] = "translate" if translated else "transcribe"
             result["language"] = "english" if translated else self._language
             result["duration"] = seconds

@@ -5,11 +5,13 @@
 
 """/api/tts_streaming, the text-to-speech protocol of `moshi-server`."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from ..common.results import Samples
-from .catalog import Served
 from .opus import OpusWriter
-from .refusal import Refusal, choice, integer, number, string
-from .sockets import Message, Protocol
+from .refusal import Refusal, choice, integer, number, seed, string
+from .sockets import Item, Message, Protocol
 from .stream import Steps
 from .wire import pack, unpack
 
@@ -25,28 +27,26 @@ class Tts(Protocol):
         """The other formats carry audio alone."""
         return self.query.get("format", "").endswith("MessagePack")
 
-    def begin(self, served: Served) -> Steps[list[Message]]:
-        query = self.query
+    def read(self, message: Message) -> Iterable[Item]:
+        if isinstance(message, str):
+            return [{"type": "Text", "text": message}]
+        return [{"type": "Eos"} if message == _END else unpack(message, "Text", "Eos")]
+
+    def begin(self) -> Steps[list[Message]]:
+        query, served = self.query, self.stream.served
         opus = choice(query, "format", *_FORMATS).startswith("OggOpus")
         self._opus = OpusWriter(served.sample_rate) if opus else None
         self.stream.open(
-            served,
             voices=query.getall("voices", []) or [query.get("voice", "")],
             pace=-(number(query, "padding_bonus", -4, 4) or 0),
             temperature=number(query, "temperature"),
             top_k=integer(query, "top_k"),
             cfg_coef=number(query, "cfg_alpha"),
-            seed=integer(query, "seed", high=2**64 - 1),
+            seed=seed(query),
         )
         yield [pack("Ready")] if self._packed else []
 
-    def receive(self, message: Message) -> Steps[list[Message]]:
-        if isinstance(message, str):
-            fields = {"type": "Text", "text": message}
-        else:
-            fields = (
-                {"type": "Eos"} if message == _END else unpack(message, "Text", "Eos")
-            )
+    def receive(self, fields: Any) -> Steps[list[Message]]:
         if fields["type"] == "Text":
             self.stream.say(string(fields, "text"))
         else:

@@ -59,11 +59,12 @@ class Haste:
         return self._caught_up > time.monotonic() + _BURST_SECONDS
 
 
-async def first(*waits: Awaitable[Any], timeout: float | None = None) -> Any:
-    """The result of the first to end, after cancelling the others.
+def outruns(audio_seconds: float, elapsed: float) -> bool:
+    return audio_seconds > _URGENT_SPEED * elapsed + _BURST_SECONDS
 
-    Unlike `asyncio.wait_for` before Python 3.12, it never swallows a cancellation.
-    """
+
+async def first(*waits: Awaitable[Any], timeout: float | None = None) -> Any:
+    """The result of the first to end, after cancelling the others."""
     tasks = [asyncio.ensure_future(each) for each in waits]
     try:
         done, _ = await asyncio.wait(
@@ -74,5 +75,5 @@ async def first(*waits: Awaitable[Any], timeout: float | None = None) -> Any:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     if not done:
-        raise asyncio.TimeoutError
+        raise TimeoutError
     return next(task for task in tasks if task in done).result()

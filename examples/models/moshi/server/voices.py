@@ -9,15 +9,24 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ..common.audio import open_audio
 from ..common.errors import MoshiError, keyword
 from .refusal import Refusal, shown
 
-_RECORDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aiff")
 _EMBEDDING = ".safetensors"
 # OpenAI's clients must name a voice, and many offer only these.
 _DEFAULTS = (
     "default alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 ).split()
+
+
+def _is_recording(path: Path) -> bool:
+    """By its contents, as `run --voice` reads it. Tensors can pass for MP3."""
+    try:
+        with open_audio(path, 24000, warn=lambda _: None):
+            return path.suffix not in (_EMBEDDING, ".pt")
+    except MoshiError:
+        return False
 
 
 class Voices:
@@ -32,14 +41,14 @@ class Voices:
             root = Path(folder).absolute()
             for path in sorted(root.rglob("*")):
                 relative = path.relative_to(root).as_posix()
-                name = self._name(relative)
-                if name and "/." not in f"/{relative}" and path.is_file():
+                visible = "/." not in f"/{relative}" and path.is_file()
+                if visible and (name := self._name(relative, path)):
                     self.files[name] = path
         self._stems = {os.path.splitext(n)[0]: p for n, p in self.files.items()}
 
-    def _name(self, file: str) -> str | None:
+    def _name(self, file: str, path: Path) -> str | None:
         if not self._suffix:
-            return file if file.lower().endswith(_RECORDINGS) else None
+            return file if _is_recording(path) else None
         if file.endswith(self._suffix):
             return file.removesuffix(self._suffix)
         # With an @, it bears the signature of another model.

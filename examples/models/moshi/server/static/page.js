@@ -5,11 +5,10 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// Text from a model, a user or the server enters the page only as text nodes.
-
-import { microphone, recording, script } from "./sources.js";
+import { microphone } from "./microphone.js";
+import { Result } from "./result.js";
+import { FileRun, SocketRun, UNREACHED } from "./runs.js";
 import { Speaker } from "./speaker.js";
-import { Stream } from "./stream.js";
 
 const TASKS = {
   translation: ["Translate speech", "Speak, or drop an audio file here. Headphones keep the translation out of the microphone."],
@@ -19,10 +18,12 @@ const TASKS = {
   codec: ["Hear the codec", "Speak, or drop an audio file here, to hear it encoded and decoded. Use headphones."],
 };
 const DEMO_HINT = "This tiny model knows only the French digits, zéro to neuf. Try its clip, speak, or drop an audio file here.";
-const INPUTS = ["model", "speak", "microphone", "choose", "clip"];
+const INPUTS = ["model", "speak", "microphone", "choose", "clip", "track"];
+const MAX_ROLE = 800; // characters, which must fit in a socket's address
 
 const $ = (id) => document.getElementById(id);
-let models = [], model, stream, speaker, busy = false, playingOut, startedBy;
+let served, model, busy = false, startedBy, lastFile;
+let stop; // what the Stop button does now
 
 function complain(problem) {
   $("problem").textContent = problem ?? "";
@@ -49,21 +50,20 @@ async function load() {
     return complain(key ? "That is not the server's key. Enter the one that it was started with (--api-key)." : null);
   }
   if (!response.ok) return complain(`The server says: ${info.error.message}.`);
-  models = info.models;
-  $("model").replaceChildren(...models.map(({ name, task }) => new Option(`${name} (${task})`)));
+  served = info;
+  $("model").replaceChildren(...served.models.map(({ name, task }) => new Option(`${name} (${task})`)));
   $("model-field").hidden = $("app").hidden = false;
-  $("text").maxLength = info.max_text;
   chooseModel();
 }
 
 function chooseModel() {
-  model = models[$("model").selectedIndex];
+  model = served.models[$("model").selectedIndex];
   const reads = model.task === "synthesis";
   const shown = {
     "text-field": reads, "pace-field": reads, speak: reads,
     microphone: !reads, choose: !reads, clip: model.has_clip,
     "voice-field": model.voices.length > 0, "prompt-field": model.takes_prompt,
-    transcript: model.task !== "codec",
+    "track-field": false,
   };
   for (const [id, show] of Object.entries(shown)) $(id).hidden = !show;
   $("title").textContent = TASKS[model.task][0];
@@ -71,19 +71,8 @@ function chooseModel() {
   const own = model.needs_voice ? [] : [new Option("The model's choice", "")];
   $("voice").replaceChildren(...own, ...model.voices.map((name) => new Option(name, name)));
   $("attribution").textContent = model.attribution.replace(/^# .*\s+/, "").replaceAll("`", "").replaceAll("\n\n", " ");
-  clearResult();
-}
-
-function clearResult() {
   complain(null);
-  setStatus("Ready");
-  $("transcript").replaceChildren();
-  $("frame-time").textContent = `real time is ${model.frame_ms} ms or less`;
-  $("load").value = 0;
-  $("replay").pause();
-  for (const link of $("downloads").children) URL.revokeObjectURL(link.href);
-  $("downloads").replaceChildren();
-  $("downloads").hidden = $("replay").hidden = $("behind").hidden = true;
+  if (!$("load").value) $("frame-time").textContent = `real time is ${model.frame_ms} ms or less`;
 }
 
 // The focus follows, since a disabled button would lose it.
@@ -97,99 +86,100 @@ function setBusy(now) {
   else if (onStop) startedBy.focus();
 }
 
-async function start(makeSource) {
+// The last result stays until the server is ready for this run. `begin(fields, on)` makes the run.
+async function start(name, source, begin) {
   if (busy) return;
-  clearResult();
+  const speaker = new Speaker(model.sample_rate);
+  let status = $("status").textContent, result, given, stopped = false;
+  const rest = () => {
+    stopped = true;
+    speaker.silence();
+    setStatus(status);
+    setBusy(false);
+  };
+  stop = rest;
+  complain(null);
   setBusy(true);
   setStatus("Starting…");
-  const mine = (speaker = new Speaker(model.sample_rate));
-  let source;
   try {
-    source = await makeSource();
+    given = await source();
   } catch (error) {
-    if (speaker === mine) end({ problem: error.message });
-    return;
+    if (stopped) return;
+    complain(error.message);
+    return rest();
   }
-  if (speaker !== mine) return source.stop(); // it was stopped meanwhile
-  const query = { model: model.name, auth_id: $("key").value.trim(), voice: $("voice").value };
-  if (model.takes_prompt) query.prompt = $("prompt").value;
-  if (model.task === "synthesis") query.pace = $("pace").value;
-  const recent = [];
-  stream = new Stream(query, source, {
+  if (stopped) return given.stop?.();
+  const seed = new URLSearchParams(location.search).get("seed") ?? "";
+  const fields = { model: model.name, auth_id: $("key").value.trim(), voice: $("voice").value, seed };
+  if (model.takes_prompt) fields.prompt = $("prompt").value;
+  if (model.task === "synthesis") fields.pace = $("pace").value;
+  const run = begin(fields, given, {
     status: setStatus,
-    audio: (pcm) => mine.play(pcm),
-    frame: (frame) => showFrame(frame, recent),
-    end,
+    ready({ seconds, tracks }) {
+      result = new Result(model, speaker, name, seconds);
+      if (given instanceof File) setStatus(`Reading ${given.name}…`);
+      offerTracks(given, tracks);
+    },
+    frame: (frame) => result.add(frame),
+    end({ problem, whole, warnings, cut_off }) {
+      complain(cut_off ? `The server says: ${cut_off}.` : problem);
+      if (!result) return rest();
+      result.close(warnings);
+      const empty = model.task !== "codec" && !result.text.trim();
+      if (!whole || cut_off) status = result.progress ? `Stopped at ${result.progress}` : "Stopped";
+      else status = empty ? "Finished, with no words" : "Done";
+      if (!whole) return rest();
+      stop = rest;
+      setStatus("Playing…");
+      speaker.whenOver(rest);
+    },
   });
+  stop = () => run.stop();
 }
 
-function showFrame({ text, ms }, recent) {
-  if (text) {
-    const box = $("transcript");
-    const following = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
-    box.append(text);
-    if (following) box.scrollTop = box.scrollHeight;
-  }
-  if (recent.push(ms) > 25) recent.shift();
-  const mean = recent.reduce((a, b) => a + b) / recent.length;
-  $("frame-time").textContent = `${mean.toFixed(1)} ms of ${model.frame_ms} ms`;
-  $("load").value = mean / model.frame_ms;
-  $("behind").hidden = mean <= model.frame_ms || recent.length < 25;
-  $("behind").textContent = "The server is slower than real time, so the result lags and speech has gaps. The download will have none.";
+function offerTracks(file, count = 0) {
+  $("track-field").hidden = count < 2;
+  if (file === lastFile) return;
+  lastFile = file;
+  const numbered = Array.from({ length: count }, (_, i) => new Option(i + 1));
+  $("track").replaceChildren(new Option("The file's default", ""), ...numbered);
 }
 
-function offer(label, extension, content) {
-  const link = document.createElement("a");
-  link.textContent = label;
-  link.download = `${model.name}.${extension}`;
-  link.href = URL.createObjectURL(content instanceof Blob ? content : new Blob([content], { type: "text/plain" }));
-  $("downloads").append(link);
-  $("downloads").hidden = false;
-  return link.href;
+function tooLong(id, most) {
+  const { length } = [...$(id).value];
+  if (length <= most || $(`${id}-field`).hidden) return false;
+  complain(`That is ${length.toLocaleString("en")} characters, and the limit is ${most.toLocaleString("en")}. Shorten it, or use it in parts.`);
+  $(id).focus();
+  return true;
 }
 
-function end({ problem, stopped, srt, vtt }) {
-  stream = null;
-  const wav = speaker.wav(), text = $("transcript").textContent;
-  if (wav) {
-    $("replay").src = offer("Save audio", "wav", wav);
-    $("replay").hidden = false;
-  }
-  if (text) offer("Save text", "txt", `${text}\n`);
-  if (srt) {
-    offer("Save SRT", "srt", srt);
-    offer("Save WebVTT", "vtt", vtt);
-  }
-  complain(problem);
-  if (problem || stopped) return rest("Stopped");
-  if (wav) setStatus("Playing…");
-  playingOut = setTimeout(() => rest("Done"), 1000 * speaker.secondsLeft + 200);
+function upload(name, source, track = "") {
+  if (!tooLong("prompt", MAX_ROLE)) start(name, source, (fields, ...rest) => new FileRun({ ...fields, track }, ...rest));
 }
 
-function rest(status) {
-  clearTimeout(playingOut);
-  speaker.silence();
-  speaker = null;
-  setStatus(status);
-  setBusy(false);
+function readFile(file, track) {
+  if (!file) return;
+  if (file.size <= served.max_upload * 1e6) return upload(file.name.replace(/(.)\.[^.]*$/, "$1"), () => file, track);
+  complain(`${file.name} is larger than ${served.max_upload} MB. Start the server with a larger --max-upload, or choose the sound track alone.`);
 }
 
-function readFile(file) {
-  if (file) start(() => recording(file, model.sample_rate, model.task !== "transcription"));
+function converse(source) {
+  if (tooLong("prompt", MAX_ROLE) || tooLong("text", served.max_text)) return;
+  start(model.name, source, (...all) => new SocketRun(...all));
 }
 
 function speak() {
   const text = $("text").value;
-  if (text.trim()) return start(() => script(text));
+  if (text.trim()) return converse(() => text);
   complain("Type the text to speak first.");
   $("text").focus();
 }
 
 async function clip() {
   const response = await fetch("static/clip.wav").catch(() => {
-    throw new Error("The server cannot be reached. Check that it is still running, and try again.");
+    throw new Error(UNREACHED);
   });
-  return recording(new File([await response.blob()], "the clip"), model.sample_rate, true);
+  return new File([await response.blob()], "the clip");
 }
 
 $("unlock").onsubmit = (event) => {
@@ -201,14 +191,15 @@ $("speak").onclick = speak;
 $("text").onkeydown = (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) speak();
 };
-$("microphone").onclick = () => start(() => microphone(model.task !== "transcription"));
-$("clip").onclick = () => start(clip);
+$("microphone").onclick = () => converse(() => microphone(model.task !== "transcription"));
+$("clip").onclick = () => upload("clip", clip);
+$("track").onchange = () => readFile(lastFile, $("track").value);
 $("choose").onclick = () => $("file").click();
 $("file").onchange = () => {
   readFile($("file").files[0]);
   $("file").value = ""; // so that the same file can be chosen again
 };
-$("stop").onclick = () => (stream ? stream.stop() : rest("Stopped"));
+$("stop").onclick = () => stop();
 
 document.ondragover = (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;

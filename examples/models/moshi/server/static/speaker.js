@@ -6,38 +6,55 @@
  */
 
 const CUSHION_SECONDS = 0.15; // against a late frame
+const AHEAD_SECONDS = 3; // a file's speech may arrive hours before it is played
 
-// Plays frames as they come, and keeps them for a WAV file.
+// Plays frames of 16-bit samples in turn, and keeps them for a WAV file.
 export class Speaker {
   #context;
   #next = 0;
   #kept = [];
+  #started = 0;
+  #ended = 0;
+  #whenOver;
 
   constructor(rate) {
     this.rate = rate;
     this.#context = new AudioContext({ sampleRate: rate });
   }
 
-  play(pcm) {
-    this.#kept.push(Int16Array.from(pcm, (x) => Math.max(-32768, Math.min(32767, Math.round(32768 * x)))));
-    const context = this.#context;
-    if (context.state === "closed") return;
-    const node = context.createBufferSource();
-    node.buffer = context.createBuffer(1, pcm.length, this.rate);
-    node.buffer.copyToChannel(pcm, 0);
-    node.connect(context.destination);
-    if (this.#next < context.currentTime + 0.01) {
-      this.#next = Math.ceil((context.currentTime + CUSHION_SECONDS) * this.rate) / this.rate;
-    }
-    node.start(this.#next);
-    this.#next += pcm.length / this.rate;
+  add(samples) {
+    this.#kept.push(samples);
+    this.#schedule();
   }
 
-  get secondsLeft() {
-    return this.#context.state === "running" ? Math.max(0, this.#next - this.#context.currentTime) : 0;
+  #schedule() {
+    const context = this.#context;
+    if (context.state === "closed") return;
+    while (this.#started < this.#kept.length && this.#next < context.currentTime + AHEAD_SECONDS) {
+      const samples = this.#kept[this.#started++], node = context.createBufferSource();
+      node.buffer = context.createBuffer(1, samples.length, this.rate);
+      node.buffer.copyToChannel(Float32Array.from(samples, (x) => x / 32768), 0);
+      node.connect(context.destination);
+      node.onended = () => {
+        this.#ended++;
+        this.#schedule();
+      };
+      if (this.#next < context.currentTime + 0.01) {
+        this.#next = Math.ceil((context.currentTime + CUSHION_SECONDS) * this.rate) / this.rate;
+      }
+      node.start(this.#next);
+      this.#next += samples.length / this.rate;
+    }
+    if (this.#ended === this.#kept.length || context.state !== "running") this.#whenOver?.();
+  }
+
+  whenOver(call) {
+    this.#whenOver = call;
+    this.#schedule();
   }
 
   silence() {
+    this.#whenOver = null;
     if (this.#context.state !== "closed") this.#context.close();
   }
 

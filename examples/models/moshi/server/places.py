@@ -1,0 +1,113 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""Who is let in, and who is ended when the machine cannot keep up."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ..common.errors import keyword
+from .capacity import fit
+from .catalog import Served
+from .metrics import Metrics
+from .refusal import Refusal
+from .settings import Settings
+from .stream import Stream
+from .turns import Turns
+
+_MOST_THREADS = 8  # that the runner gives a frame by default
+# Seconds behind real time: to let nobody in, to end the newest, and to end the only one.
+_STRAINED, _OVERLOADED, _HOPELESS = 1.0, 4.0, 30.0
+_WARY_SECONDS = 60  # after an overload, before that many streams are let in again
+
+
+class Places:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings, self._metrics = settings, metrics
+        self._kinds: dict[Stream, str] = {}  # "live" or "file", the oldest first
+        self._too_many, self._wary_until = 0, 0.0
+        cores = os.cpu_count() or 1
+        self._turns = Turns(max(1, cores // (settings.threads or _MOST_THREADS)))
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    @property
+    def _live(self) -> list[Stream]:
+        return [each for each in self._kinds if each.live and not each.fault.done()]
+
+    def has_time_for(self, served: Served) -> bool:
+        """Whether one more stream would stay in real time, and the others too."""
+        live = self._live
+        return (
+            fit([served.cost, *(each.served.cost for each in live)])
+            and not any(each.lag > _STRAINED and not each.rushed for each in live)
+            and (len(live) + 1 < self._too_many or time.monotonic() > self._wary_until)
+        )
+
+    @asynccontextmanager
+    async def take(
+        self, route: str, live: Served | None = None
+    ) -> AsyncIterator[Stream]:
+        """A stream for a socket's model, or for a job. Its place is free once its session is."""
+        if cause := self._no_room(live):
+            raise Refusal(f"the server is busy: {cause}; try again shortly", "busy")
+        stream = Stream(
+            self._turns, self._metrics, self._settings.max_duration, self._made_frame
+        )
+        if live:
+            stream.served, stream.live = live, True
+        self._kinds[stream] = kind = "live" if live else "file"
+        self._metrics.started.labels(route).inc()
+        self._metrics.streams.labels(kind).inc()
+        try:
+            yield stream
+        finally:
+            stream.live = False
+            closed = asyncio.wrap_future(stream.close())
+            closed.add_done_callback(lambda _: self._free(stream))
+            await asyncio.shield(closed)
+
+    def _free(self, stream: Stream) -> None:
+        self._metrics.streams.labels(self._kinds.pop(stream)).dec()
+
+    def _no_room(self, live: Served | None) -> str | None:
+        most = self._settings.max_streams
+        if len(self) >= most:
+            return f"all {most} of its places ({keyword('max_streams')}) are taken"
+        if not live and [*self._kinds.values()].count("file") >= max(1, most - 1):
+            return "its last place is kept for a live stream"
+        if live and not self.has_time_for(live):
+            return f"its processor keeps up with no more than {len(self._live)} live"
+        return None
+
+    def _made_frame(self, stream: Stream) -> None:
+        served, live = stream.served, self._live
+        if len(self) == 1:
+            served.cost.saw_alone(stream.frame_ms / 1000 / served.frame_seconds)
+        if stream.lag < _OVERLOADED or stream.rushed or stream not in live:
+            return
+        if len(live) > 1:
+            self._shed(live)
+        elif stream.samples_sent and stream.lag > _HOPELESS:
+            message = (
+                f"the server fell {_HOPELESS:g} seconds behind, since a frame takes it "
+                f"{stream.frame_ms:.0f} ms; it needs a smaller model or a faster machine"
+            )
+            stream.end(Refusal(message, "overloaded"))
+
+    def _shed(self, live: list[Stream]) -> None:
+        self._too_many, self._wary_until = len(live), time.monotonic() + _WARY_SECONDS
+        for each in live:
+            each.lag = 0
+        newest = live[-1]
+        if self._kinds[newest] == "file":  # speech for an HTTP request can come later
+            newest.live = False
+            return
+        message = f"the server fell behind with {len(live)} live streams, and ended the newest; try again later"
+        newest.end(Refusal(message, "overloaded"))

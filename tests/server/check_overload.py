@@ -1,0 +1,116 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""A server whose frames are made slow, with more streams than it has time for."""
+
+import json
+import time
+from contextlib import ExitStack, suppress
+
+import msgpack
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from .support import (
+    FRAME,
+    PATIENCE,
+    RATE,
+    Server,
+    at_once,
+    closed_with,
+    eventually,
+    pack,
+    receive,
+    slowed,
+)
+
+ASR = "/api/asr-streaming"
+SOONER = """
+from examples.models.moshi.server import places
+places._OVERLOADED, places._HOPELESS = 1.5, 3
+"""
+
+
+@pytest.fixture
+def serve(small, tmp_path):
+    def set_frame(ms):
+        (tmp_path / "ms").write_text(str(ms))
+
+    def start(ms):
+        set_frame(ms)
+        prelude = slowed(tmp_path / "ms") + SOONER
+        server = stack.enter_context(Server(small[1], prelude=prelude))
+        server.set_frame = set_frame
+        return server
+
+    with ExitStack() as stack:
+        yield start
+
+
+def speak(socket, until):
+    """In real time. Gives the greatest backlog that was reported."""
+    start, backlog = time.monotonic(), 0
+    with suppress(ConnectionClosed):
+        for index in range(round(PATIENCE / 0.08)):
+            socket.send(pack("Audio", pcm=FRAME * [0.0]))
+            with suppress(TimeoutError):
+                while True:
+                    left = start + 0.08 * (index + 1) - time.monotonic()
+                    message = msgpack.unpackb(socket.recv(max(left, 0)))
+                    backlog = max(backlog, message.get("buffered_pcm", 0))
+            if until():
+                break
+    return backlog
+
+
+def test_no_more_streams_are_let_in_than_there_is_time_for(serve):
+    server = serve(ms=50)
+    with server.socket(ASR) as first, server.socket(ASR) as second:
+        assert receive(first)["type"] == "Ready"
+        code, reason = closed_with(second)
+        assert code == 1013 and "no more than 1 live" in reason
+        assert json.loads(server.request("/health").body)["status"] == "busy"
+    assert "busy" in server.lines[0]
+
+
+def test_lag_that_lasts_ends_the_newest_stream_and_then_the_only_one(serve):
+    server = serve(ms=0)
+    with server.socket(ASR) as old, server.socket(ASR) as new:
+        assert receive(old)["type"] == receive(new)["type"] == "Ready"
+        server.set_frame(60)
+        backlogs = at_once(
+            lambda: speak(old, lambda: new.close_code), lambda: speak(new, bool)
+        )
+        assert new.close_code == 1013 and "ended the newest" in new.close_reason
+        assert min(backlogs) > RATE / 2 and old.close_code is None
+        with server.socket(ASR) as again:
+            assert "busy" in closed_with(again)[1]
+        server.set_frame(200)
+        speak(old, bool)
+        assert "a smaller model" in old.close_reason
+    assert [line.split()[4] for line in server.lines] == [
+        "overloaded:",
+        "busy:",
+        "overloaded:",
+    ]
+
+
+def test_a_file_sent_at_once_is_kept_whole_and_its_pings_answered(serve):
+    server, seconds = serve(ms=200), 100  # 10 MB
+    with server.socket(ASR) as socket:
+        for _ in range(seconds):
+            socket.send(pack("Audio", pcm=RATE * [0.0]))
+        socket.send(pack("Marker", id=1))
+        socket.send(pack("Audio", pcm=RATE * [0.0]))
+        assert socket.ping().wait(PATIENCE)
+        frames = "moshi_frame_seconds_count"
+        assert server.metric(frames) < 10 / 0.08
+        eventually(lambda: server.metric(frames) > 50)  # too late for a live stream
+        server.set_frame(0)
+        backlogs = []
+        while (message := receive(socket))["type"] != "Marker":
+            backlogs += [message["buffered_pcm"]] if message["type"] == "Step" else []
+    assert max(backlogs) > 90 * RATE > RATE > backlogs[-1]
+    assert len(backlogs) > seconds / 0.08 and not server.lines
