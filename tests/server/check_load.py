@@ -402,7 +402,8 @@ def test_a_bad_start_names_its_cause(small, family, two_places, tmp_path):
         ([family.tts_voices.bundle], "--voices"),
         ([tmp_path], "not a bundle"),
     ]:
-        result = cli("serve", "--port", 0, *arguments, timeout=PATIENCE)
+        port = () if "--port" in arguments else ("--port", 0)
+        result = cli("serve", *port, *arguments, timeout=PATIENCE)
         assert_clean_failure(result, *causes)
     Settings(host="0.0.0.0", api_key="sesame")
     Settings(host="0.0.0.0", no_api_key=True)

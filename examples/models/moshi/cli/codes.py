@@ -45,6 +45,11 @@ def encode_file(
 ) -> None:
     """Any bundle with an encoder will do."""
     _check_files(bundle, input_path, output_path)
+    if Path(output_path).suffix.lower() not in ("", ".mimi"):
+        raise MoshiError(
+            f"cannot write {output_path}: `encode` makes codes, so name a .mimi file; "
+            "`decode` turns that into audio"
+        )
     info = bundle_info(bundle)
     most = info["input_codebooks"]
     count = most if codebooks is None else codebooks

@@ -24,7 +24,24 @@ _SPEECH_HELP = "the speech: .wav, .flac, .mp3, .ogg, .opus, .m4a or .aac"
 _MANY: dict[str, Any] = {"action": "append", "default": []}
 
 
+class _Once(argparse.Action):
+    """argparse's own action keeps the last value, and drops the others."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = "") -> None:
+        if parser.given.setdefault(self.dest, value) != value:
+            parser.error(f"{flag} is given more than once, and takes one value")
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
+    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
+        self.given: dict[str, Any] = {}
+        return super().parse_known_args(*arguments, **options)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
 
@@ -90,6 +107,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--shards", type=int, metavar="N", help="temporal programs (by size)")
     add(
         "--calibration-audio",
+        action="extend",
         nargs="+",
         metavar="AUDIO",
         help="speech to fit 4 bits to",

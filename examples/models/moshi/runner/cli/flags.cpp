@@ -16,6 +16,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "cli/failure.h"
@@ -209,7 +210,9 @@ Flags parse_flags(int argc, const char* const* argv) {
       {"--bench", &flags.bench},
       {"--overwrite", &flags.overwrite},
       {"--vad", &flags.vad}};
+  const std::set<std::string> lists = {"--audio_path", "--text", "--voice"};
 
+  std::map<std::string, std::string> given;
   for (int i = 1; i < argc; ++i) {
     const std::string argument = argv[i];
     if (const auto found = switches.find(argument); found != switches.end()) {
@@ -228,9 +231,13 @@ Flags parse_flags(int argc, const char* const* argv) {
     if (equals == argument.npos && i + 1 == argc) {
       throw Failure(name + " needs a value");
     }
-    setter->second(
-        {name,
-         equals == argument.npos ? argv[++i] : argument.substr(equals + 1)});
+    const std::string text =
+        equals == argument.npos ? argv[++i] : argument.substr(equals + 1);
+    if (!lists.count(name) && given.emplace(name, text).first->second != text) {
+      throw Failure(
+          name + " is given more than once, and takes one value; see --help");
+    }
+    setter->second({name, text});
   }
   check_together(flags);
   if (!format_given) {
