@@ -6,6 +6,7 @@
 """Timed words as SRT and WebVTT."""
 
 import html
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 
@@ -14,6 +15,18 @@ from .results import Word
 _LINE = 42  # characters, of which a cue has two lines
 _MAX_SECONDS = 7.0
 _PAUSE_SECONDS = 0.7
+
+_TIE = "\N{NO-BREAK SPACE}"
+_OPENING, _CLOSING = "«‹“„([¿¡", "»›”’\"')]」』"
+_STOPS = ".?!…。？！"
+# English and French, which the models write. A missed end only makes a longer cue.
+_ABBREVIATION = re.compile(
+    r"(?:Mr|Mrs|Ms|Dr|Prof|Pr|St|Ste|Mt|Rev|Gen|Col|Capt|Lt|Sgt|Sen|Gov|MM|Mme|Mlle"
+    r"|vs|cf|[A-HJ-ZÉ]|(?:[^\W\d]\.-?)+[^\W\d])\."
+)
+_BEFORE_A_NUMBER = re.compile(
+    r"(?:no|p|pp|vol|fig|art|approx|env|jan|feb|aug|sept?|oct|nov|dec)\.", re.IGNORECASE
+)
 
 
 def srt(words: Iterable[Word]) -> str:
@@ -44,22 +57,58 @@ def _cues(
 
 
 def _lines(words: list[Word]) -> list[str]:
-    text = " ".join(part for word in words for part in word.word.split())
-    return textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)
+    text = " ".join(_TIE.join(_text([w]) for w in unit) for unit in _units(words))
+    lines = textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)
+    return [line.replace(_TIE, " ") for line in lines]
+
+
+def _text(words: list[Word]) -> str:
+    return " ".join(part for word in words for part in word.word.split())
+
+
+def _units(words: Iterable[Word]) -> Iterator[list[Word]]:
+    """Each word with the marks that stand apart from it, as in « viens ? »."""
+    unit: list[Word] = []
+    for word in (word for word in words if word.word.strip()):
+        if unit and (
+            word.end - unit[0].start > _MAX_SECONDS
+            or len(_text([*unit, word])) > _LINE
+            or (
+                _text(unit).strip(f" {_OPENING}")
+                and _text([word]).strip(f",;:%{_STOPS}{_CLOSING}")
+            )
+        ):
+            yield unit
+            unit = []
+        unit.append(word)
+    if unit:
+        yield unit
+
+
+def _ends_a_sentence(text: str, following: str) -> bool:
+    bare = text.lstrip(f" \"'{_OPENING}").rpartition("'")[2]  # of l'U.E.
+    return (
+        text.rstrip(f" {_CLOSING}").endswith(tuple(_STOPS))
+        and not following[0].islower()
+        and not _ABBREVIATION.fullmatch(bare)
+        and not (following[0].isdigit() and _BEFORE_A_NUMBER.fullmatch(bare))
+    )
 
 
 def groups(words: Iterable[Word]) -> Iterator[list[Word]]:
     group: list[Word] = []
-    for word in (word for word in words if word.word.strip()):
+    last = ""
+    for unit in _units(words):
         if group and (
-            group[-1].word.endswith((".", "?", "!"))
-            or word.start - group[-1].end > _PAUSE_SECONDS
-            or word.end - group[0].start > _MAX_SECONDS
-            or len(_lines([*group, word])) > 2
+            _ends_a_sentence(last, _text(unit))
+            or unit[0].start - group[-1].end > _PAUSE_SECONDS
+            or unit[-1].end - group[0].start > _MAX_SECONDS
+            or len(_lines(group + unit)) > 2
         ):
             yield group
             group = []
-        group.append(word)
+        group += unit
+        last = _text(unit)
     if group:
         yield group
 
