@@ -103,6 +103,11 @@ def test_the_commands_run_on_small_models(
         assert soundfile.info(name).duration > 0.5
 
 
+@pytest.mark.parametrize("page", ["tasks.md", "limits.md"])
+def test_the_length_that_hibiki_was_trained_on_is_given(page):
+    assert re.search(r"Hibiki[^\n]*\s.*120 seconds", (ROOT / "docs" / page).read_text())
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_a_file_and_a_heading(page):
     for file, anchor in re.findall(
