@@ -87,7 +87,7 @@ from examples.models.moshi.checkpoint import reader as checkpoint
 from examples.models.moshi.pipeline import manifest
 from examples.models.moshi.programs import schemes as presets
 opened = checkpoint.open_checkpoint("owner/model")
-manifest.write_attribution(Path({str(tmp_path)!r}), opened.source, presets.PRESETS["int4"])
+manifest.write_attribution(Path({str(tmp_path)!r}), opened, presets.PRESETS["int4"])
 print(opened.config.model_type, list(opened.lm_tensors["text_linear.weight"].shape))
 """
     for offline in ("0", "1"):

@@ -9,6 +9,8 @@ NVIDIA's code is not an oracle here. The token sequence is written out from a re
 it, and forced through Kyutai's `LMGen`.
 """
 
+import shutil
+
 import numpy as np
 import pyloudnorm
 import pytest
@@ -17,7 +19,11 @@ import torch
 from moshi.models import LMGen
 
 from examples.models.moshi import MoshiError, Session
+from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.pipeline.manifest import write_attribution
 from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.programs.schemes import PRESETS
 from examples.models.moshi.runtime import voices
 
 from . import oracle, speech
@@ -25,6 +31,7 @@ from . import oracle, speech
 PAD, SILENCE, TONE = 3, [948, 243], [430, 1268]
 GAP = 6 * [[PAD, *SILENCE]]
 ROLE = "Be a chef."
+NOTICE = "Licensed by NVIDIA Corporation under the NVIDIA Open Model License"
 
 
 @torch.no_grad()
@@ -95,6 +102,27 @@ def test_a_voice_file_is_brought_to_the_trained_loudness(tmp_path):
 
 def test_verify_passes(family):
     assert verify(family.personaplex.bundle, family.personaplex.checkpoint)["passed"]
+
+
+def test_the_bundle_credits_nvidia_and_carries_its_notice(family, moshi_bundle):
+    bundle = family.personaplex.bundle
+    assert (bundle / "NOTICE").read_text() == f"{NOTICE}\n"
+    assert "NOTICE" in read_manifest(bundle)["checksums"]  # so a download brings it
+    shown = (bundle / "ATTRIBUTION.md").read_text()
+    assert NOTICE in shown and "work of NVIDIA" in shown and "Kyutai" in shown
+    assert "NVIDIA" not in (moshi_bundle / "ATTRIBUTION.md").read_text()
+    assert not (moshi_bundle / "NOTICE").exists()
+
+
+@pytest.mark.parametrize("theirs", ["Tuned by Ann.", f"Tuned by Ann. {NOTICE}"])
+def test_a_checkpoints_own_notice_and_licence_name_are_kept(family, tmp_path, theirs):
+    tuned = shutil.copytree(family.personaplex.checkpoint, tmp_path / "tuned")
+    (tuned / "NOTICE").write_text(theirs)
+    (tuned / "README.md").write_text("---\nlicense: other\nlicense_name: ann-1\n---\n")
+    write_attribution(tmp_path, open_checkpoint(tuned), PRESETS["int4"])
+    notice = (tmp_path / "NOTICE").read_text()
+    assert notice.startswith(theirs) and notice.count(NOTICE) == 1
+    assert "licence as ann-1." in (tmp_path / "ATTRIBUTION.md").read_text()
 
 
 def test_a_pickled_voice_and_a_prompt_for_moshi_are_refused(family, moshi_bundle):

@@ -17,13 +17,21 @@ from ..checkpoint.lora import MergedTensors
 from ..checkpoint.reader import Checkpoint, Codec
 from ..common.bundle import FORMAT_VERSION, MANIFEST
 from ..common.checksums import file_entry, manifest_checksum
-from ..common.source import Source
 from ..programs.plan import ProgramSpec
 from ..programs.program import VOICE_ROWS
 from ..programs.schemes import Quantization
 from .job import Job
 
 _LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
+# Section 3 of that licence asks for these very words, in a notice file.
+_NVIDIA_NOTICE = "Licensed by NVIDIA Corporation under the NVIDIA Open Model License"
+_NVIDIA_TERMS = (
+    f"PersonaPlex is the work of NVIDIA, tuned from Moshi. {_NVIDIA_NOTICE}. Whoever "
+    "passes this bundle on must include NOTICE and a copy of that licence: "
+    "https://www.nvidia.com/en-us/agreements/enterprise-software/nvidia-open-model-license/"
+    "\n\nMoshi and Mimi are the work of Kyutai, under CC BY 4.0: "
+    "https://creativecommons.org/licenses/by/4.0/"
+)
 # The strengths that Kyutai's own examples use.
 _GUIDANCE = {"translation": 3.0, "synthesis": 2.0}
 # Mimi's codes for silence and for a 440 Hz tone, as PersonaPlex was trained on them.
@@ -139,8 +147,10 @@ def _task(checkpoint: Checkpoint) -> dict[str, Any]:
     return fields
 
 
-def write_attribution(folder: Path, source: Source, quantization: Quantization) -> None:
-    copied = []
+def write_attribution(
+    folder: Path, checkpoint: Codec, quantization: Quantization
+) -> None:
+    source, copied = checkpoint.source, []
     for theirs, ours in [
         *((n, n) for n in _LICENCE_FILES),
         ("README.md", "MODEL_CARD.md"),
@@ -151,17 +161,28 @@ def write_attribution(folder: Path, source: Source, quantization: Quantization) 
     terms = "The checkpoint's own terms apply to this bundle."
     if "MODEL_CARD.md" in copied:
         card = (folder / "MODEL_CARD.md").read_text("utf-8", errors="replace")
-        if licence := re.search(r"^license:\s*(\S+)", card, re.MULTILINE):
+        # The hub calls a licence that it does not list "other", and adds its name.
+        named = r"^license(?:_name)?:\s*(?!other\b)(\S+)"
+        if licence := re.search(named, card, re.MULTILINE):
             terms += f" Its model card gives the licence as {licence[1]}."
     terms += (
         f" See {', '.join(copied)}." if copied else " It came with no licence file."
     )
+    makers = "Moshi, Hibiki and Mimi are the work of Kyutai."
+    if (
+        isinstance(checkpoint, Checkpoint)
+        and checkpoint.config.model_type == "personaplex"
+    ):
+        makers, notice = _NVIDIA_TERMS, folder / "NOTICE"
+        theirs_first = notice.read_bytes() + b"\n" if notice.exists() else b""
+        if _NVIDIA_NOTICE.encode() not in theirs_first:
+            notice.write_bytes(theirs_first + f"{_NVIDIA_NOTICE}\n".encode())
     origin = source.name if source.folder else f"https://huggingface.co/{source.name}"
     revision = f" at revision {source.revision}" if source.revision else ""
     (folder / "ATTRIBUTION.md").write_text(
         f"# Attribution\n\nThe weights in this bundle come from {origin}{revision}. "
         f"They were converted for ExecuTorch with the `{quantization.preset}` preset.\n\n"
-        f"{terms}\n\nMoshi, Hibiki and Mimi are the work of Kyutai.\n",
+        f"{terms}\n\n{makers}\n",
         "utf-8",
     )
 

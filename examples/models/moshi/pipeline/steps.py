@@ -47,7 +47,7 @@ def _fill(job: Job, folder: Path, progress: Callable[[str], None]) -> str | None
     workers.check_sdk(target)
     checkpoint = _read(job, progress)
     lm = checkpoint.config.lm if isinstance(checkpoint, Checkpoint) else None
-    write_attribution(folder, checkpoint.source, job.quantization)
+    write_attribution(folder, checkpoint, job.quantization)
     specs = plan_programs(checkpoint, lm, "depth" in target.accelerate, job.shards)
     if not any(target.backend_of(spec.component) is target.record for spec in specs):
         raise MoshiError(
