@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..common.errors import MoshiError
+from ..common.errors import MoshiError, nearest
 from ..common.files import is_file_name
 from ..common.json_files import read_json, shown
 from ..common.limits import MAX_CODEBOOKS, MAX_HEAD_DIM, MAX_SIZE
@@ -30,6 +30,8 @@ class Fields:
         if not isinstance(values, dict):
             raise MoshiError(f"{file}: {prefix[:-1] or 'the file'} must be an object")
         self._values = dict(values)
+        self._given = set(values)
+        self._known: set[str] = set()
         self._file = file
         self._prefix = prefix
 
@@ -42,10 +44,16 @@ class Fields:
 
     def fail(self, key: str, problem: str) -> NoReturn:
         name = key if key.isprintable() else shown(key)
+        if key not in self._given and (near := nearest(key, self._values)):
+            problem += f"; is {shown(near)} meant to be {name}?"
         raise MoshiError(f"{self._file}: {self._prefix}{name} {problem}")
 
+    def _pop(self, key: str, default: Any) -> Any:
+        self._known.add(key)
+        return self._values.pop(key, default)
+
     def take(self, key: str, default: Any = REQUIRED) -> Any:
-        value = self._values.pop(key, default)
+        value = self._pop(key, default)
         if value is REQUIRED:
             self.fail(key, "is missing")
         return (
@@ -62,7 +70,7 @@ class Fields:
         self.ignore(*(key for key in keys if not self.peek(key)))
 
     def switch(self, key: str, default: bool = False) -> bool:
-        return bool(self._values.pop(key, default))
+        return bool(self._pop(key, default))
 
     def require(self, key: str, wanted: bool, default: bool = False) -> None:
         """A switch that is implemented in one position alone."""
@@ -114,7 +122,7 @@ class Fields:
         return self.take(key, default)
 
     def file_name(self, key: str) -> str | None:
-        value = self._values.pop(key, None)
+        value = self._pop(key, None)
         if value is not None and not is_file_name(value):
             self._refuse(key, value, "the name of a file in the same folder")
         return value
@@ -126,7 +134,9 @@ class Fields:
     def done(self) -> None:
         """Refuses what is left: an unknown key may change the arithmetic."""
         for key in self._values:
-            self.fail(key, "is not a setting that this exporter implements")
+            near = nearest(key, self._known)
+            hint = f"; did you mean {near}?" if near else ""
+            self.fail(key, f"is not a setting that this exporter implements{hint}")
 
     def _not_implemented(
         self, key: str, value: Any, allowed: Sequence[Any]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..common.errors import MoshiError, keyword
-from ..common.source import Source
+from ..common.errors import MoshiError, keyword, nearest
+from ..common.source import Source, is_address
 from .fields import Fields
 from .shapes import Shapes
 from .tensors import TensorFile, Tensors, read_header, stored_name
@@ -22,8 +22,10 @@ ADAPTER_NAME, MERGED_NAME = "lora.safetensors", "consolidated.safetensors"
 def find_adapter(name: str | Path, scaling: float) -> tuple[Path, float]:
     """`name` is a file, a folder or a hub id. A config.json there gives the scaling."""
     path = Path(name).expanduser()
-    if path.suffix == ".safetensors" and not path.exists():
-        raise MoshiError(f"{keyword('lora')} {name} does not exist")
+    if path.suffix == ".safetensors" and not is_address(name) and not path.exists():
+        near = nearest(path.name, (each.name for each in path.parent.glob("*")))
+        hint = f'; did you mean "{near}"?' if near else ""
+        raise MoshiError(f"{keyword('lora')} {name} does not exist{hint}")
     source = Source(path.parent if path.is_file() else name)
     file = path.name if path.is_file() else None
     if config := source.find("config.json"):

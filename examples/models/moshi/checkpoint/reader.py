@@ -86,6 +86,8 @@ def open_model(
     """
     source = Source(model, revision)
     path = source.find("config.json")
+    if not path and source.misnamed("config.json"):  # the preset would hide the mistake
+        source.require("config.json")
     values = with_preset(read_json(path)) if path else MOSHI_7B
     fields = Fields(values, str(path or "the preset"))
     if values.get("model_type") == "mimi":
@@ -105,6 +107,7 @@ def open_model(
         raise MoshiError(
             f"{source} has no config.json, and is not a Moshi 7B checkpoint "
             f"(no {config.tokenizer_name})"
+            + (source.hint(config.tokenizer_name) or source.hint("config.json"))
         )
     _refuse_a_bare_fine_tune(source, config)
     mimi = MimiConfig()

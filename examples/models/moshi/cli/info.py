@@ -5,12 +5,14 @@
 
 """The `info` verb."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..common.bundle import bundle_files, check_bundle
 from ..common.errors import MoshiError
 from ..common.info import bundle_info
 from ..common.outputs import check_distinct
+from ..programs.schemes import PRESETS, SCHEMES, schemes_for
 from .console import reporter
 
 _FITS = {
@@ -37,10 +39,31 @@ def main(
             info |= {"memory_limit_bytes": memory, "fits": list(_FITS)[over]}
         report(format_info(info), info)
     if info.get("fits", "yes") != "yes":
-        raise MoshiError(
-            f"{bundle} does not fit; export it with --quantize int4, a shorter "
-            "--context or, for TTS, fewer --codebooks"
-        )
+        excess = (info["memory_bytes"] - info["memory_limit_bytes"]) / 1e6
+        ways = ", ".join(_savings(info))
+        advice = f"; to make it smaller, export it with any of: {ways}" if ways else ""
+        raise MoshiError(f"{bundle} does not fit, by {excess:,.1f} MB{advice}")
+
+
+def _savings(info: dict[str, Any]) -> Iterator[str]:
+    """The flags that would save memory, and that this bundle has not used yet."""
+    used, least = info["quantization"], PRESETS["int4"]
+    if info["task"] == "codec":  # every other preset treats Mimi alike
+        if used["preset"] == used["qlinear_codec"] == "none":
+            yield "--quantize int4"
+    else:
+        table = min(schemes_for("embedding"), key=lambda name: SCHEMES[name].bits)
+        on_cpu = not (info["target"] or {}).get("accelerate")
+        if used["qlinear"] != least.qlinear:
+            overridden = used["preset"] == least.preset
+            yield f"--qlinear {least.qlinear}" if overridden else "--quantize int4"
+        elif on_cpu and used.get("qlinear_group_size") in (32, 64, 96):
+            yield "--qlinear-group-size 128"
+        if used["qembedding"] != table:
+            yield f"--qembedding {table}"
+        yield f"a --context below {info['context']}"
+    if info["task"] in ("codec", "synthesis") and info["output_codebooks"] > 1:
+        yield f"--codebooks below {info['output_codebooks']}"
 
 
 def _verdicts(info: dict[str, Any]) -> list[str]:

@@ -20,7 +20,7 @@ from .errors import MoshiError, NotABundle, keyword
 from .files import explained
 from .json_files import read_json
 from .manifest_fields import bad_field
-from .source import source_kind
+from .source import is_address, source_kind
 from .typed import typed
 
 FORMAT_VERSION = 2
@@ -65,6 +65,10 @@ def bundle_files(bundle: str | Path) -> list[tuple[str, Path]]:
 
 
 def _parse(bundle: str | Path) -> dict[str, Any]:
+    if is_address(bundle):
+        raise MoshiError(
+            "a bundle is a folder, not an address; download it first with `pull`"
+        )
     path = Path(bundle) / MANIFEST
     with explained(f"read {path}"):
         if not path.is_file():

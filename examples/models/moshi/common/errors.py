@@ -5,8 +5,9 @@
 
 """The exceptions that this package raises on purpose."""
 
+import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 _KEYWORD = re.compile(r"\0(\w+)=(\w*)\0")
 
@@ -70,6 +71,13 @@ class NotACheckpoint(MoshiError):
     def __init__(self, message: str, bundle: object = "") -> None:
         super().__init__(message)
         self.bundle = str(bundle)
+
+
+def nearest(name: str, others: Iterable[str]) -> str | None:
+    """The one that is `name` misspelt. The cutoff admits "config (1).json"."""
+    folded = {other.casefold(): other for other in sorted(others) if other != name}
+    close = difflib.get_close_matches(name.casefold(), folded, 1, cutoff=0.84)
+    return folded[close[0]] if close else None
 
 
 def one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:

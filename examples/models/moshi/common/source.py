@@ -10,12 +10,13 @@ import os
 import re
 from pathlib import Path
 
-from .errors import MoshiError, NotACheckpoint, keyword
+from .errors import MoshiError, NotACheckpoint, keyword, nearest
 from .files import explained
 
 EMBEDDED = Path(__file__).parent.parent / "embedded"
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_ADDRESS = re.compile(r"\s*[a-zA-Z][\w+.-]+:/")  # a Path keeps one slash of the two
 # Kyutai publishes each model for several runtimes, under these endings.
 _OTHER_LAYOUT = re.compile(
     r"(kyutai/(?:moshik[oa]|hibiki-\w+))-(mlx|rs|candle|pytorch-q8).*"
@@ -23,6 +24,11 @@ _OTHER_LAYOUT = re.compile(
 _OTHER_STT_LAYOUT = re.compile(r"(kyutai/stt-[\w.]+-\w+)-(mlx|trfs)")
 _OTHER_WEIGHTS = (".bin", ".ckpt", ".gguf", ".pt", ".pth")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+
+
+def is_address(name: str | Path) -> bool:
+    """No message should repeat one, since it may hold a password or a signature."""
+    return bool(_ADDRESS.match(str(name))) and not os.path.exists(name)
 
 
 def source_kind(name: str | Path) -> str | None:
@@ -44,6 +50,10 @@ class Source:
         self.revision = revision
         self.folder: Path | None = None
         path = Path(name).expanduser()
+        if is_address(name):
+            raise MoshiError(
+                "a checkpoint is a folder or a hub id (owner/name), not an address"
+            )
         if name == "demo":
             self.folder, self.name = EMBEDDED, "demo"
         elif any(path.glob("*.pte")) and not source_kind(path):
@@ -91,14 +101,25 @@ class Source:
     def require(self, file: str) -> Path:
         path = self.find(file)
         if path is None:
-            raise MoshiError(f"{self} has no {file}{self._other_weights(file)}")
+            raise MoshiError(f"{self} has no {file}{self.hint(file)}")
         return path
 
-    def _other_weights(self, file: str) -> str:
-        if self.folder and file.endswith(".safetensors"):
-            for path in sorted(self.folder.iterdir()):
-                if path.suffix in _OTHER_WEIGHTS:
-                    return f"; only safetensors files are loaded, so not {path.name}"
+    def misnamed(self, file: str) -> str | None:
+        """A file in the folder with nearly this name, as a browser may have saved it."""
+        paths = self.folder.glob("*") if self.folder else ()
+        return nearest(file, (p.name for p in paths if p.suffix not in _OTHER_WEIGHTS))
+
+    def hint(self, file: str) -> str:
+        """What the folder has in place of a missing file, to end a message with."""
+        if near := self.misnamed(file):
+            return f'; it has "{near}", so rename that if it is the file'
+        paths = sorted(self.folder.glob("*")) if self.folder else []
+        for path in paths:
+            if os.path.isfile(path / file):
+                return f"; there is one in {path}, so give that folder or move the file"
+        for path in paths:
+            if path.suffix in _OTHER_WEIGHTS and file.endswith(".safetensors"):
+                return f"; only safetensors files are loaded, so not {path.name}"
         return ""
 
     def find(self, file: str, needed_offline: bool = True) -> Path | None:

@@ -246,6 +246,11 @@ bool is_file_name(const std::string& name) {
 }
 
 Result<Manifest> read_manifest(const std::string& folder) {
+  if (is_address(folder)) {
+    return fail(
+        Error::InvalidProgram,
+        "a bundle is a folder, not an address; download it first with `pull`");
+  }
   if (const char* const kind = source_kind(folder)) {
     return fail(
         Error::InvalidProgram,

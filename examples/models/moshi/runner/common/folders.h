@@ -13,6 +13,14 @@
 
 namespace moshi {
 
+/// No message should repeat one, since it may hold a password or a signature.
+inline bool is_address(const std::string& path) {
+  std::error_code ignored;
+  // Anywhere, since the caller may have made the path absolute.
+  return path.find(":/", 2) != path.npos &&
+      !std::filesystem::exists(path, ignored);
+}
+
 /// What `path` is, if it is something to export and not a bundle; else null.
 inline const char* source_kind(const std::string& path) {
   namespace fs = std::filesystem;
