@@ -126,7 +126,7 @@ async def serve(
                 settings.host,
                 settings.port,
                 ssl=tls,
-                ssl_handshake_timeout=tls and _HANDSHAKE_SECONDS,
+                ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None,
             )
         except OSError as error:
             raise MoshiError(
