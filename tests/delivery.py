@@ -330,7 +330,7 @@ def killed_halfway(command, pull, server, folder, **options):
     server.behave(big=lambda r: (r.send(most=server.half), r.stall()))
 
     def begun():
-        parts = folder.parent.glob(f"*.downloading/**/{server.big}")
+        parts = folder.parent.glob(f".{folder.name}.partial/*/{server.big}")
         return any(part.stat().st_size > server.half // 2 for part in parts)
 
     with subprocess.Popen(list(map(str, command)), **options) as process:

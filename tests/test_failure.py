@@ -14,7 +14,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -144,7 +143,7 @@ def bundle(moshi_bundle, tmp_path):
 REPLACED = {"manifest.json": b"new", "notes/mine.txt": b"keep me"}
 # An export's last steps, which end as argv[2] says.
 STAGE = """
-import os, pathlib, signal, sys
+import os, signal, sys
 from examples.models.moshi import MoshiError
 from examples.models.moshi.common import bundle
 
@@ -156,8 +155,6 @@ try:
         (folder / "encoder.pte").write_bytes(bytes(30_000))
         if sys.argv[2] == "while writing":
             die()
-        rename = pathlib.Path.rename
-        pathlib.Path.rename = lambda a, b: die() if a == folder else rename(a, b)
 except MoshiError as error:
     sys.exit(f"error: {error}")
 """
@@ -170,37 +167,21 @@ def test_an_export_to_a_full_disk_keeps_the_old_bundle(bundle, tmp_path):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("moment", ["while writing", "between the renames"])
-def test_the_next_export_tidies_up_after_a_killed_one(bundle, tmp_path, moment):
+def test_the_next_export_tidies_up_after_a_killed_one(bundle, tmp_path):
     before = contents(bundle)
-    result = call(sys.executable, "-c", STAGE, bundle, moment)
+    result = call(sys.executable, "-c", STAGE, bundle, "while writing")
     assert result.returncode == -signal.SIGKILL
-    assert bundle.exists() == (moment == "while writing")
     with staged_bundle(bundle) as folder:
         assert contents(bundle) == before
         (folder / "manifest.json").write_text("new")
     assert contents(bundle) == REPLACED and list(tmp_path.iterdir()) == [bundle]
 
 
-def test_ctrl_c_between_the_renames_puts_the_bundle_back(bundle, tmp_path, monkeypatch):
-    before, rename = contents(tmp_path), Path.rename
-
-    def interrupted(source, target):
-        if source == folder:
-            raise KeyboardInterrupt
-        return rename(source, target)
-
-    monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt), staged_bundle(bundle) as folder:
-        pass
-    assert contents(tmp_path) == before
-
-
 def test_a_second_export_to_the_same_folder_is_refused(bundle, tmp_path):
     with staged_bundle(bundle) as folder:
         (folder / "manifest.json").write_text("new")
         result = call(sys.executable, "-c", STAGE, bundle, "")
-        assert_clean_failure(result, "another export is writing", bundle)
+        assert_clean_failure(result, "another export or download is writing", bundle)
         with pytest.raises(MoshiError, match="another export"):
             export("demo", bundle)
     assert contents(bundle) == REPLACED and list(tmp_path.iterdir()) == [bundle]

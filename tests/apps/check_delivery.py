@@ -50,12 +50,10 @@ def test_a_download_killed_halfway_resumes_and_runs(
     assert attempt(*client, "run", "", self_test, tmp_path, env=ENVIRONMENT).returncode
 
 
-def test_a_bundle_that_was_left_aside_comes_back(pull, server, tmp_path):
-    """As after a kill between the two renames."""
-    old = delivery.with_an_old_bundle(server, tmp_path / "model.replaced")
-    server.behave(manifest=lambda reply: reply.head(403))
-    assert "403" in pull(server.url, tmp_path / "model")
-    assert delivery.contents(tmp_path / "model") == old
+def test_the_app_keeps_the_voice_through_an_update(client, self_test, tts, tmp_path):
+    run(*client, "voice", tts, self_test, tmp_path, env=ENVIRONMENT)
+    (kept,) = tmp_path.rglob("model/voice.safetensors")
+    assert kept.read_bytes() == tts.with_name(kept.name).read_bytes()
 
 
 @pytest.mark.parametrize("how", ["app", "interrupt"])

@@ -11,6 +11,7 @@ import pytest
 from filelock import FileLock
 
 from .. import delivery
+from .core import Core
 from .support import APPS, BUILD, JNI, ROOT, run
 
 
@@ -72,6 +73,12 @@ def native_build():
         program = f"{cmake.CMAKE_BIN_DIR}/cmake"
         run(program, "--build", folder, "--target", "moshi_runner")
     return folder
+
+
+@pytest.fixture
+def core(native_build, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return Core(native_build / "libmoshi_jni.so")
 
 
 @pytest.fixture(scope="session")

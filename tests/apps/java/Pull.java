@@ -19,7 +19,7 @@ import java.util.ArrayList;
 public final class Pull {
   private Pull() {}
 
-  /** {@code Pull URL FOLDER STALL_SECONDS}, or {@code Pull app|interrupt|run URL SELF_TEST FOLDER}. */
+  /** {@code Pull URL FOLDER STALL_SECONDS}, or {@code Pull CASE URL_OR_BUNDLE SELF_TEST FOLDER}. */
   public static void main(String[] words) throws Exception {
     if (words.length == 3) {
       download(words[0], new File(words[1]), 1000 * Integer.parseInt(words[2]));
@@ -31,6 +31,8 @@ public final class Pull {
       stopInTheAppAndGoOn(words[1]);
     } else if (words[0].equals("interrupt")) {
       interrupt(words[1]);
+    } else if (words[0].equals("voice")) {
+      speakAfterAnUpdate(new File(words[1]));
     } else {
       Check.equal(
           Check.clipText(),
@@ -65,6 +67,18 @@ public final class Pull {
     Check.fails(
         InterruptedIOException.class, "", () -> ModelBundle.download(url, Check.scratch, progress));
     Check.that(Thread.interrupted() && !Check.scratch.exists(), "it went on");
+  }
+
+  private static void speakAfterAnUpdate(File tts) throws Exception {
+    AppCases.App app = new AppCases.App(Check.bundle);
+    app.controller.importBundle(Check.from(tts));
+    app.controller.importVoice(() -> Check.from(tts.getParentFile()).open("voice.safetensors"));
+    app.await(Phase.READY, "The voice is set");
+    app.controller.importBundle(Check.from(tts));
+    app.await(Phase.READY, "Imported");
+    app.controller.start("one");
+    app.await(Phase.READY, "Done");
+    app.controller.close();
   }
 
   private static void stopInTheAppAndGoOn(String url) throws Exception {

@@ -18,6 +18,7 @@ func pull(_ words: [String]) throws {
   switch words[0] {
   case "app": stopInTheAppAndGoOn(words[1])
   case "interrupt": try interrupt(URL(string: words[1])!)
+  case "voice": speakAfterAnUpdate(URL(fileURLWithPath: words[1]))
   case "guide":
     let guide = Guide(url: URL(string: words[1])!, folder: scratch)
     try guide.example0()
@@ -52,6 +53,21 @@ private func interrupt(_ url: URL) throws {
     }
   } catch is CancellationError {}
   expect(!FileManager.default.fileExists(atPath: scratch.path), "it went on")
+}
+
+private func speakAfterAnUpdate(_ tts: URL) {
+  let screen = Shared(Screen())
+  let controller = Controller(platform: Simulated()) { screen.value = $0 }
+  func wait(_ message: String, line: Int = #line) {
+    until(line: line) { screen.value.phase == .ready && screen.value.message.contains(message) }
+  }
+  controller.importBundle(tts)
+  controller.importVoice(tts.deletingLastPathComponent().appendingPathComponent("voice.safetensors"))
+  wait("The voice is set")
+  controller.importBundle(tts)
+  wait("Imported")
+  controller.start(text: "one")
+  wait("Done")
 }
 
 private func stopInTheAppAndGoOn(_ address: String) {

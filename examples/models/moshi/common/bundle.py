@@ -26,7 +26,9 @@ from .typed import typed
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _CHECKED = ".checked"  # where the runner may note that the files are sound
-_LOCK, _OLD, _NEW = "lock", "old-bundle", "new-bundle-"
+# All that we make or delete in a work folder. apps/shared/folders.cpp has the same.
+_LOCK, _NEW, _WHOLE, _REPLACED = "lock", "new-bundle-", "whole-bundle", "replaced-files"
+DOWNLOADED = "downloaded-files"
 
 
 def read_manifest(bundle: str | Path) -> dict[str, Any]:
@@ -97,102 +99,118 @@ def _no_manifest(bundle: str | Path) -> MoshiError:
 
 @contextmanager
 def staged_bundle(output_dir: str | Path) -> Iterator[Path]:
-    """Gives an empty folder, which becomes `output_dir` if the block ends well.
+    """Gives an empty folder, whose bundle goes to `output_dir` if the block ends well.
 
-    A bundle already there is replaced, and files that were added to it are kept.
+    A bundle already there is replaced. Files that were added to it stay where they are.
     """
     target = Path(os.path.realpath(output_dir))
-    with explained(f"write {output_dir}"):
-        _bundle_files(target)
-        with _workspace(target) as work:
-            # A new name each time: a killed export's workers may still be writing.
-            staged = Path(tempfile.mkdtemp(prefix=_NEW, dir=work)) / "new"
-            staged.mkdir()
-            yield staged
-            for path in staged.iterdir():
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            _swap(staged, target, work / _OLD)
+    with explained(f"write {output_dir}"), workspace(target) as work:
+        # A new name each time: a killed export's workers may still be writing.
+        staged = Path(tempfile.mkdtemp(prefix=_NEW, dir=work)) / "new"
+        staged.mkdir()
+        yield staged
+        commit(staged, target)
+
+
+def work_folder(target: Path) -> Path:
+    return target.parent / f".{target.name}.partial"
 
 
 @contextmanager
-def _workspace(target: Path) -> Iterator[Path]:
-    """A folder beside `target` that one export at a time holds."""
-    work = target.with_name(f".{target.name}.partial")
+def workspace(target: Path) -> Iterator[Path]:
+    """A folder beside `target` that one writer at a time holds."""
+    if os.path.ismount(target):
+        raise MoshiError(
+            f"{keyword('output_dir')} {target} is a mount point; name a folder in it"
+        )
+    work = work_folder(target)
+    if not (work / _WHOLE).exists():
+        _our_files(target)
     work.mkdir(parents=True, exist_ok=True)
     if work.is_symlink():
-        raise MoshiError(f"{work} is in the export's way; remove it")
+        raise MoshiError(f"{work} is in the way; remove it")
     lock = FileLock(work / _LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise MoshiError(
-            f"another export is writing {target}; wait for it, or name another folder"
+            f"another export or download is writing {target}; wait for it, or name "
+            "another folder"
         ) from None
     try:
-        _tidy(work, target)  # after an export that was killed
+        _settle(work, target)  # after a writer that was killed
         yield work
     finally:
         try:
-            _tidy(work, target)
-            with suppress(OSError):  # the next export may have come already
+            _settle(work, target)
+            with suppress(OSError):  # it holds something to go on from
+                (work / DOWNLOADED).rmdir()
+            with suppress(OSError):  # the next writer may have come already
                 (work / _LOCK).unlink()
                 work.rmdir()
         finally:
             lock.release()
 
 
-def _tidy(work: Path, target: Path) -> None:
-    """Puts back a bundle that was moved aside but not replaced, and removes the rest."""
-    if (work / _OLD).exists() and not (target.exists() and any(target.iterdir())):
-        (work / _OLD).rename(target)
-    for path in (work / _OLD, *work.glob(f"{_NEW}*")):
+def commit(staged: Path, target: Path) -> None:
+    """After this `staged` goes to `target`, even if the next writer has to finish it."""
+    for path in staged.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    _our_files(target)  # it may have changed meanwhile
+    staged.rename(work_folder(target) / _WHOLE)
+    _settle(work_folder(target), target)
+
+
+def _settle(work: Path, target: Path) -> None:
+    """Moves a whole bundle in, from wherever that stopped, and removes what is over.
+
+    Only our files move, so the user's are never anywhere but in `target`. Manifests go
+    last: the old one lists what is still to go out, and the new one marks the end.
+    """
+    whole, replaced = work / _WHOLE, work / _REPLACED
+    if (whole / MANIFEST).exists() and not target.exists():
+        whole.rename(target)
+    elif (whole / MANIFEST).exists():
+        if (target / MANIFEST).exists():
+            replaced.mkdir(exist_ok=True)
+            for path in _our_files(target):
+                path.rename(replaced / path.name)
+        for path in _manifest_last(whole):
+            place = free = target / path.name
+            while os.path.lexists(free):
+                free = free.with_name(f"{free.name}.old")
+            if free != place:
+                place.rename(free)
+            path.rename(place)
+    for path in (whole, replaced, *work.glob(f"{_NEW}*")):
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _bundle_files(target: Path) -> list[str]:
-    """The files in `target` that an export wrote. Refuses any other kind of folder."""
-    if target == Path.cwd() or target in Path.cwd().parents:
-        raise MoshiError(
-            f"{keyword('output_dir')} {target} holds the working folder; name a new one"
-        )
-    if os.path.ismount(target):
-        raise MoshiError(
-            f"{keyword('output_dir')} {target} is a mount point; name a folder in it"
-        )
-    if not target.exists() or not any(target.iterdir()):
+def _manifest_last(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir(), key=lambda path: path.name == MANIFEST)
+
+
+def _our_files(target: Path) -> list[Path]:
+    """The files in `target` that we wrote. Refuses any other kind of folder."""
+    paths = _manifest_last(target) if target.exists() else []
+    if not paths:
         return []
-    try:
-        # Not read_manifest: a damaged bundle is one that must be replaced.
-        return [MANIFEST, _CHECKED, *_parse(target)["files"]]
-    except (MoshiError, KeyError, TypeError) as error:
-        raise MoshiError(
-            f"{keyword('output_dir')} {target} holds other files, and no manifest that lists "
-            "them; name a new or empty folder"
-        ) from error
-
-
-def _swap(staged: Path, target: Path, old: Path) -> None:
-    ours = _bundle_files(target)
-    if not target.exists():
-        staged.rename(target)
-        return
-    # The user's files are linked first, so that they are never only in `old`.
-    for path in target.iterdir():
-        if path.name not in ours:
-            kept = staged / path.name
-            while os.path.lexists(kept):
-                kept = kept.with_name(f"{kept.name}.old")
-            if path.is_dir() and not path.is_symlink():
-                shutil.copytree(path, kept, symlinks=True, copy_function=_link_or_copy)
-            else:
-                _link_or_copy(path, kept)
-    target.rename(old)
-    staged.rename(target)
-
-
-def _link_or_copy(source: str | Path, destination: str | Path) -> None:
-    try:
-        os.link(source, destination, follow_symlinks=False)
-    except OSError:
-        shutil.copy2(source, destination, follow_symlinks=False)
+    # Not read_manifest: a damaged bundle is one that must be replaced.
+    manifest = None
+    with suppress(MoshiError):
+        if (target / MANIFEST).is_file():
+            manifest = read_json(target / MANIFEST, as_runner=True)
+    match manifest:
+        case {"format_version": version, "programs": [_, *_], "files": [*files]} if type(version) in (int, float):
+            ours = [MANIFEST, _CHECKED, *files]
+            return [path for path in paths if path.name in ours and not path.is_dir()]
+    cause = (
+        f"its {MANIFEST} is not a bundle's"
+        if paths[-1].name == MANIFEST
+        else f"no {MANIFEST}"
+    )
+    raise MoshiError(
+        f"{keyword('output_dir')} {target} is not a bundle: it holds other files, and "
+        f"{cause}; name a new or empty folder"
+    )

@@ -17,9 +17,18 @@ from urllib.parse import quote
 
 import requests
 
-from .bundle import MANIFEST, check_bundle, read_manifest, staged_bundle
+from .bundle import (
+    DOWNLOADED,
+    MANIFEST,
+    check_bundle,
+    commit,
+    read_manifest,
+    work_folder,
+    workspace,
+)
 from .checksums import check_file
 from .errors import MoshiError, keyword
+from .files import explained
 from .limits import MAX_FILE_BYTES
 
 _WAITS = (0.25, 0.5, 1, 2)  # seconds, after each try in a row that gets no further
@@ -167,24 +176,27 @@ def download(
     server = _Server(source, revision, timeout)
     text, listing = _manifest(server)
     target = Path(os.path.realpath(output_dir))
-    with suppress(OSError, MoshiError):
-        if (target / MANIFEST).read_bytes() == text:
-            check_bundle(target)
+    # With no lock, so that many processes may ask at once, and on a read-only disk.
+    if _holds(target, text) and not work_folder(target).exists():
+        return False
+    with explained(f"write {output_dir}"), workspace(target) as work:
+        parts = work / DOWNLOADED
+        if _holds(target, text):
+            shutil.rmtree(parts, ignore_errors=True)
             return False
-    with staged_bundle(output_dir) as staged:
-        parts = target.with_name(f".{target.name}.downloading")
         parts.mkdir(exist_ok=True)
         if parts.is_symlink():
-            raise MoshiError(f"{parts} is in the download's way; remove it")
-        try:
-            _gather(server, listing, parts, progress)
-            for name in listing:
-                (parts / name).rename(staged / name)
-        finally:
-            with suppress(OSError):  # it holds something to go on from
-                parts.rmdir()
-        (staged / MANIFEST).write_bytes(text)
+            raise MoshiError(f"{parts} is in the way; remove it")
+        _gather(server, listing, parts, progress)
+        (parts / MANIFEST).write_bytes(text)
+        commit(parts, target)
     return True
+
+
+def _holds(folder: Path, manifest: bytes) -> bool:
+    with suppress(OSError, MoshiError):
+        return (folder / MANIFEST).read_bytes() == manifest and check_bundle(folder)
+    return False
 
 
 def _manifest(server: _Server) -> tuple[bytes, dict[str, Any]]:
@@ -222,7 +234,7 @@ def _gather(
     needed = total - sum(map(_size, parts.iterdir()))
     if needed > (room := shutil.disk_usage(parts).free):
         raise MoshiError(
-            f"the bundle needs {needed / 1e6:,.0f} MB of storage in {parts.parent}, and "
+            f"the bundle needs {needed / 1e6:,.0f} MB of storage in {parts.parents[1]}, and "
             f"{room / 1e6:,.0f} MB is free; make room first"
         )
     done = 0

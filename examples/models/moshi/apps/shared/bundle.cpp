@@ -92,24 +92,11 @@ void stage(const fs::path& folder, moshi_app_copier copy, void* context) {
   checked(moshi_check_bundle(folder.c_str()));
 }
 
-/// Removes a folder when it comes and when it goes.
-struct Scratch {
-  explicit Scratch(fs::path folder) : path(std::move(folder)) {
-    fs::remove_all(path);
-  }
-  ~Scratch() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-  const fs::path path;
-};
-
 void import(const char* destination, moshi_app_copier copy, void* context) {
-  const fs::path place = place_for_bundle(destination);
-  const Scratch staged(place.string() + ".importing");
-  fs::create_directories(staged.path);
-  stage(staged.path, copy, context);
-  put_in_place(staged.path, place);
+  const Workspace work(destination);
+  const fs::path staged = work.scratch();
+  stage(staged, copy, context);
+  work.commit(staged);
 }
 
 } // namespace

@@ -8,13 +8,10 @@
 // All of a download but HTTP, which each phone's own library does.
 // docs/delivery.md has the rules, and common/download.py keeps the same ones.
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <cctype>
-#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -34,49 +31,6 @@ constexpr int kFirstWaitMs = 250;
 constexpr const char* kWhichAddress =
     "give the address of the folder that holds manifest.json, which on the hub "
     "is https://huggingface.co/OWNER/NAME/resolve/main";
-
-/// Throws the system's reason.
-void require(bool done, const fs::path& path) {
-  if (!done) {
-    const int error = errno;
-    throw Failure{
-        error == ENOSPC ? MOSHI_ERROR_MEMORY : MOSHI_ERROR_RUNTIME,
-        "cannot write " + path.string() + ": " + std::strerror(error)};
-  }
-}
-
-struct Appender {
-  explicit Appender(fs::path file)
-      : path(std::move(file)),
-        descriptor(
-            ::open(
-                path.c_str(),
-                O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
-                0644)) {
-    require(descriptor >= 0, path);
-  }
-  ~Appender() {
-    ::close(descriptor);
-  }
-  Appender(const Appender&) = delete;
-  Appender& operator=(const Appender&) = delete;
-
-  void write(const char* data, size_t size) const {
-    while (size > 0) {
-      const ssize_t count = ::write(descriptor, data, size);
-      require(count >= 0, path);
-      data += count;
-      size -= count;
-    }
-  }
-
-  void sync() const {
-    require(::fsync(descriptor) == 0, path);
-  }
-
-  const fs::path path;
-  const int descriptor;
-};
 
 int64_t size_of(const fs::path& path) {
   return fs::exists(path) ? static_cast<int64_t>(fs::file_size(path)) : 0;
@@ -119,28 +73,14 @@ struct Address {
 class Download {
  public:
   Download(const char* url, const char* destination)
-      : address_(url),
-        place_(place_for_bundle(destination)),
-        work_(place_.string() + ".downloading"),
-        staged_(work_ / "bundle") {
-    fs::create_directories(work_);
-    lock_.emplace(work_ / "lock");
-    if (::flock(lock_->descriptor, LOCK_EX | LOCK_NB) != 0) {
-      throw Failure{
-          MOSHI_ERROR_ARGUMENT,
-          "another download is writing " + place_.string() + "; wait for it"};
-    }
-    fs::create_directories(staged_);
+      : address_(url), work_(destination), staged_(work_.downloads()) {
     fs::remove(staged_ / kManifest);
   }
 
-  /// Leaves the work folder only if there is something in it to go on from.
+  /// A manifest alone is nothing to go on from.
   ~Download() {
     std::error_code ignored;
     fs::remove(staged_ / kManifest, ignored);
-    if (fs::remove(staged_, ignored) || !fs::exists(staged_, ignored)) {
-      fs::remove_all(work_, ignored);
-    }
   }
 
   /// False once the bundle is in place.
@@ -326,9 +266,9 @@ class Download {
     for (const ListedFile& file : files_) {
       total_ += file.bytes;
     }
-    if (fs::exists(place_ / kManifest) &&
-        read_file(place_ / kManifest) == text &&
-        moshi_check_bundle(place_.c_str()) == MOSHI_OK) {
+    const fs::path& place = work_.place();
+    if (fs::exists(place / kManifest) && read_file(place / kManifest) == text &&
+        moshi_check_bundle(place.c_str()) == MOSHI_OK) {
       fs::remove_all(staged_);
       index_ = files_.size();
       done_ = total_;
@@ -359,7 +299,7 @@ class Download {
     if (size_of(path()) < bytes()) {
       return false;
     }
-    Appender(path()).sync();
+    const Appender made(path()); // an empty file needs no request
     if (check_file(path().string(), files_[index_]) == Error::Ok) {
       return true;
     }
@@ -378,14 +318,13 @@ class Download {
       if (!read_manifest(staged_.string()).ok()) {
         throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
       }
-      Appender(staged_ / kManifest).sync();
-      put_in_place(staged_, place_for_bundle(place_));
+      work_.commit(staged_);
     }
   }
 
   const Address address_;
-  const fs::path place_, work_, staged_;
-  std::optional<Appender> lock_;
+  const Workspace work_;
+  const fs::path staged_;
   std::vector<ListedFile> files_;
   size_t index_ = 0;
   int64_t done_ = 0, total_ = 0;

@@ -6,9 +6,12 @@
  */
 
 // What an import and a download share: a bundle is gathered beside its place,
-// and moved there only when it is whole.
+// and moved there only when it is whole. docs/delivery.md has the rules, and
+// common/bundle.py keeps the same ones.
 
 #pragma once
+
+#include <optional>
 
 #include "support.h"
 
@@ -18,14 +21,46 @@ namespace fs = std::filesystem;
 
 constexpr const char* kManifest = "manifest.json";
 
-/// `destination` made absolute, unless it holds something that is no bundle.
-/// A bundle that a killed put_in_place() had moved aside comes back first.
-fs::path place_for_bundle(const fs::path& destination);
+struct Appender {
+  explicit Appender(fs::path file);
+  ~Appender();
+  Appender(const Appender&) = delete;
+  Appender& operator=(const Appender&) = delete;
+
+  void write(const char* data, size_t size) const;
+
+  const fs::path path;
+  const int descriptor;
+};
+
+/// A folder beside a bundle's place, which one writer at a time holds.
+class Workspace {
+ public:
+  /// Refuses a destination that holds something other than a bundle of ours.
+  explicit Workspace(const fs::path& destination);
+  ~Workspace();
+
+  const fs::path& place() const {
+    return place_;
+  }
+
+  /// Makes a folder that goes when this does.
+  fs::path scratch() const;
+
+  /// Makes a folder that stays for the next writer, unless it is empty.
+  fs::path downloads() const;
+
+  /// Moves one of those folders' files in place of the old bundle's.
+  void commit(const fs::path& staged) const;
+
+ private:
+  void settle() const;
+
+  const fs::path place_, work_;
+  std::optional<Appender> lock_;
+};
 
 /// Throws unless `bytes` more fit in `folder`.
 void require_room(const fs::path& folder, double bytes);
-
-/// Replaces `place`, and all that it holds.
-void put_in_place(const fs::path& staged, const fs::path& place);
 
 } // namespace moshi::app

@@ -44,8 +44,9 @@ typedef int32_t (
     *moshi_app_copier)(void* context, const char* name, const char* path);
 
 /*
- * Copies a bundle to the folder `destination`, and replaces the bundle that is
- * there, with all that its folder holds. A failure leaves that one as it was.
+ * Copies a bundle to the folder `destination`, which is new, empty or a bundle.
+ * That one's files are replaced, and files that were added to it stay. A copy
+ * that fails leaves it as it was.
  */
 MOSHI_API moshi_status
 moshi_app_import(const char* destination, moshi_app_copier copy, void* context);
