@@ -108,7 +108,6 @@ def with_wheel(version, folder):
 @pytest.mark.parametrize(
     ("version", "branch"),
     [
-        ("1.5.1", "swiftpm-1.5.0\n"),
         ("1.6.0+cpu", "swiftpm-1.6.0\n"),
         ("1.7.0.dev20261201", "is not a release"),
     ],
@@ -153,7 +152,7 @@ def test_android_gets_the_executorch_that_exports(options, tag, vulkan, tmp_path
     assert ("backends/vulkan/third-party" in output) == (vulkan == "ON")
 
 
-def test_no_other_file_names_executorchs_version():
+def test_no_file_names_executorchs_version():
     release = importlib.metadata.version("executorch").partition("+")[0]
-    found = run("git", "grep", "-lF", release, "--", APPS, ".github", cwd=ROOT)
-    assert [Path(line).name for line in found.split()] == ["versions.py"]
+    found = attempt("git", "grep", "-lF", release, "--", APPS, ".github", cwd=ROOT)
+    assert (found.returncode, found.stdout) == (1, "")

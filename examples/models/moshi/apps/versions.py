@@ -25,18 +25,11 @@ def executorch_release() -> str:
     return release
 
 
-def swiftpm_branch() -> str:
-    # 1.5.1 is reported to have no branch. The runner does not call what it adds to the
-    # runtime, get_thread_count(), so the frameworks of 1.5.0 stand in.
-    release = executorch_release()
-    return "swiftpm-" + {"1.5.1": "1.5.0"}.get(release, release)
-
-
 def main() -> None:
     versions = {
         "executorch": executorch_release,
         "executorch-tag": lambda: f"v{executorch_release()}",
-        "executorch-branch": swiftpm_branch,
+        "executorch-branch": lambda: f"swiftpm-{executorch_release()}",
         "moshi": lambda: version("executorch-moshi"),
     }
     parser = argparse.ArgumentParser(description=__doc__)
