@@ -119,6 +119,18 @@ def test_the_xcode_project_has_what_the_app_needs():
     assert "-all_load" in target["settings"]["base"]["OTHER_LDFLAGS"]
 
 
+def test_the_package_links_what_all_load_needs():
+    """The list is that of ExecuTorch's issue 22686. Only Xcode can try the link."""
+    nodes = walk(parse((IOS / "Moshi/Package.swift.in").read_bytes()))
+    (settings,) = [
+        node.text.decode()
+        for node in nodes
+        if node.type == "value_argument" and node.text.startswith(b"linkerSettings")
+    ]
+    linked = set(re.findall(r'\.linkedFramework\("(\w+)"\)', settings))
+    assert linked >= {"Accelerate", "CoreGraphics", "CoreImage", "CoreVideo"}
+
+
 def test_the_workflows_pass_actionlint(tmp_path):
     workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
     assert {"android.yml", "ios.yml", "release.yml"} <= {
