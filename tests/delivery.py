@@ -13,10 +13,14 @@ import json
 import re
 import subprocess
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+import pytest
 
 from examples.models.moshi.common.checksums import manifest_checksum
 
@@ -136,6 +140,10 @@ def first(fault, times=1):
     return lambda reply: fault(reply) if reply.count <= times else reply.send()
 
 
+def answer(status, **headers):
+    return lambda reply: reply.head(status, **headers)
+
+
 def flipped(body):
     return bytes([body[0] ^ 1]) + body[1:]
 
@@ -222,10 +230,10 @@ def a_server_may_be_busy_or_get_ranges_wrong(pull, server, folder):
 
 def it_gives_up_and_a_later_call_goes_on(pull, server, folder):
     old = with_an_old_bundle(server, folder)
-    server.behave(big=lambda r: r.head(503) if r.start else r.send(most=server.half))
-    message = pull(f"{server.url}?sig=secret", folder)
-    assert f"{server.big}: HTTP 503; try again" in message and "secret" not in message
-    assert len(server.starts()) == 6 and contents(folder) == old
+    closed = answer(503, Retry_After="3600")
+    server.behave(big=lambda r: closed(r) if r.start else r.send(most=server.half))
+    assert f"{server.big}: HTTP 503; try again in 60 min" in pull(server.url, folder)
+    assert len(server.starts()) == 2 and contents(folder) == old
     server.behave()
     arrives(pull, server, folder)
     assert server.starts()[0] > 0
@@ -309,6 +317,28 @@ def a_wrong_address_or_folder_is_named(pull, server, folder):
     assert contents(folder) == {"notes.txt": b"mine"} and not server.starts()
 
 
+def no_message_or_file_holds_a_password(pull, server, folder):
+    host = server.root.removeprefix("http://")
+    url = f"http://name:secret@secret@{host}/bundle?sig=secret"
+    server.behave(manifest=lambda reply: reply.send(b'{"programs": [{}]}'))
+    messages = [pull(url, folder)]
+    for fault in (answer(403), answer(503, Retry_After="3600")):
+        server.behave(big=fault)
+        messages.append(pull(url, folder))
+    assert all(f"{server.url}/" in message for message in messages)
+    for wrong, words in [
+        (f"htp://name:secret@{host}/bundle", "https:// address"),
+        (f"name:secret@{host}/bundle", "https:// address"),
+    ]:
+        messages.append(pull(wrong, folder))
+        assert words in messages[-1]
+    assert not re.search("secret|name:", "".join(messages))
+    for path in folder.parent.rglob("*"):
+        assert path.is_dir() or b"secret" not in path.read_bytes()
+    server.behave()
+    arrives(pull, server, folder, url)
+
+
 CASES = [
     a_new_bundle_replaces_the_old_and_is_then_left_alone,
     an_address_may_be_pasted_in_any_form,
@@ -321,6 +351,71 @@ CASES = [
     a_server_that_lies_leaves_the_old_bundle,
     a_manifest_is_refused_before_any_other_file,
     a_wrong_address_or_folder_is_named,
+    no_message_or_file_holds_a_password,
+]
+
+
+def an_outage_of_minutes_is_sat_out(pull, waits, server, folder):
+    def tunnel(reply):
+        if reply.count % 20 == 0:
+            reply.send(most=None if reply.start else server.half)
+
+    server.behave(big=tunnel)
+    arrives(pull, server, folder)
+    assert waits[:8] == [0.25, 0.5, 1, 2, 4, 8, 15, 15] and waits[:19] == waits[19:]
+
+
+def patience_ends_after_five_minutes(pull, waits, server, folder):
+    for fault in (answer(503), answer(429, Retry_After="0"), lambda reply: None):
+        server.behave(big=fault)
+        assert "; try again, and it goes on" in pull(server.url, folder)
+        assert 300 <= sum(waits) < 315
+        waits.clear()
+
+
+def a_fault_that_will_last_is_reported_soon(pull, waits, server, folder):
+    server.behave(every=lambda reply: None)
+    message = pull(server.url.replace("//", "//name:secret@") + "?sig=secret", folder)
+    assert "try again" in message and "secret" not in message and sum(waits) == 15.75
+    # The server's copy is cut short, and each round of tries fetches all of it.
+    server.behave(big=lambda r: r.head(416) if r.start else r.send(r.body[:-1]))
+    assert "another part" in pull(server.url, folder)
+    assert server.starts().count(0) <= 4
+
+
+def retry_after_is_honoured(pull, waits, server, folder):
+    for header, wait in [
+        ("7", 7),
+        ("300", 300),
+        (formatdate(time.time() + 280, usegmt=True), pytest.approx(200, abs=81)),
+        (formatdate(0, usegmt=True), 0.25),
+        *[(nonsense, 0.25) for nonsense in ("soon", "-5", "nan", "1e3", "")],
+    ]:
+        server.behave(manifest=first(answer(429, Retry_After=header)))
+        arrives(pull, server, folder)
+        assert waits == [wait]
+        waits.clear()
+    for header, expected in [("100", [100] * 3), ("301", []), ("9" * 5000, [])]:
+        server.behave(manifest=answer(503, Retry_After=header))
+        assert "HTTP 503; try again in " in pull(server.url, folder)
+        assert waits == expected
+        waits.clear()
+
+
+def a_password_that_breaks_the_address_is_not_shown(pull, waits, server, folder):
+    for password in ("secret/secret", "secret?secret", "secret#secret", "/secret"):
+        message = pull(server.url.replace("//", f"//127.0.0.1:{password}@"), folder)
+        assert "%2F" in message and "secret" not in message
+    assert not waits and not server.log
+
+
+# For Python and C++ themselves, whose waits are put in `waits` and not waited for.
+UNHURRIED_CASES = [
+    an_outage_of_minutes_is_sat_out,
+    patience_ends_after_five_minutes,
+    a_fault_that_will_last_is_reported_soon,
+    retry_after_is_honoured,
+    a_password_that_breaks_the_address_is_not_shown,
 ]
 
 

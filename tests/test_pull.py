@@ -5,8 +5,13 @@
 
 """The `pull` verb, against servers on loopback."""
 
+import base64
 import os
+import signal
+import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,9 +24,16 @@ from .conftest import ROOT, assert_clean_failure, cli
 
 
 @pytest.fixture
-def server(demo, monkeypatch):
+def waits(monkeypatch):
+    waits = []
+    clock = SimpleNamespace(sleep=waits.append, time=time.time)
+    monkeypatch.setattr(module, "time", clock)
+    return waits
+
+
+@pytest.fixture
+def server(demo, waits, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(module, "_WAITS", [0.001] * len(module._WAITS))
     with delivery.serving(demo) as server:
         yield server
 
@@ -37,6 +49,35 @@ def pull(url, folder, stall=60):
 @pytest.mark.parametrize("case", delivery.CASES, ids=lambda case: case.__name__)
 def test_delivery(case, server, tmp_path):
     case(pull, server, tmp_path / "model")
+
+
+@pytest.mark.parametrize("case", delivery.UNHURRIED_CASES, ids=lambda c: c.__name__)
+def test_unhurried(case, waits, server, tmp_path):
+    case(pull, waits, server, tmp_path / "model")
+
+
+def test_a_password_goes_to_its_server_alone(server, demo, tmp_path):
+    with delivery.serving(demo) as storage:
+        server.behave(big=lambda r: r.head(302, Location=f"{storage.url}/{r.name}"))
+        url = server.url.replace("//", "//me:a%2Fb@é@")
+        delivery.arrives(pull, server, tmp_path / "model", url)
+    sent = {reply.handler.headers["Authorization"] for reply in server.log}
+    assert sent == {"Basic " + base64.b64encode("me:a/b@é".encode()).decode()}
+    assert [reply.handler.headers["Authorization"] for reply in storage.log] == [None]
+
+
+def test_a_long_wait_is_explained_and_ctrl_c_ends_it(server, tmp_path):
+    server.behave(big=delivery.answer(429, Retry_After="200"))
+    url = server.url.replace("//", "//name:secret@")
+    command = [sys.executable, "-m", "examples.models.moshi", "pull", url]
+    command += ["--output-dir", tmp_path / "model"]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as verb:
+        said = verb.stderr.readline()
+        verb.send_signal(signal.SIGINT)
+        said += verb.stderr.read()
+    assert f"{server.big}: HTTP 429; trying again in 200 s" in said
+    assert "Traceback" not in said and "secret" not in said
+    assert verb.returncode and server.counts[server.big] == 1
 
 
 def test_a_download_killed_halfway_resumes_and_runs(server, tmp_path):
@@ -66,7 +107,7 @@ def test_a_dead_end_is_named_without_the_query(server, tmp_path):
     server.behave(every=lambda reply: None)
     message = pull(url, folder)
     assert "closed connection" in message and "secret" not in message
-    assert "bad address" in pull("http://", folder)
+    assert "bad host" in pull("http://", folder)
     assert "timeout" in pull(url, folder, stall=0)
 
 

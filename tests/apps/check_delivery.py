@@ -40,6 +40,19 @@ def test_delivery(case, pull, server, tmp_path):
     case(pull, server, tmp_path / "model")
 
 
+@pytest.mark.parametrize("case", delivery.UNHURRIED_CASES, ids=lambda c: c.__name__)
+def test_unhurried(case, core, server, tmp_path):
+    case(core.download, core.waits, server, tmp_path / "model")
+
+
+def test_a_long_wait_can_be_stopped(client, server, self_test, tmp_path):
+    server.behave(manifest=delivery.answer(429, Retry_After="200"))
+    run(
+        *client, "impatient", server.url, self_test, tmp_path / "model", env=ENVIRONMENT
+    )
+    assert server.counts == {delivery.MANIFEST: 1}
+
+
 def test_a_download_killed_halfway_resumes_and_runs(
     client, pull, server, self_test, tmp_path
 ):

@@ -54,6 +54,7 @@ class Core:
             handle,
             reply.status_code,
             reply.headers.get("Content-Range", "").encode(),
+            reply.headers.get("Retry-After", "").encode(),
             c_int64(len(reply.content)),
         ):
             size = c_size_t(len(reply.content))

@@ -51,7 +51,10 @@ public final class ActivityTest {
     see("Self-test passed");
     importThePickedFolder();
     see("Imported");
-    download();
+    String url = System.getProperty("url");
+    equal("", download("ftp://user:secret@127.0.0.1/bundle"));
+    see("not an https:// address");
+    equal(url, download(url));
     see("Downloaded");
     contains(text(R.id.model), "served");
 
@@ -132,10 +135,13 @@ public final class ActivityTest {
     shadowOf(app.get()).receiveResult(asked, Activity.RESULT_OK, new Intent().setData(tree));
   }
 
-  private void download() {
+  /** Returns what the app then has stored. */
+  private String download(String url) {
     tap(R.id.download);
-    dialog().<TextView>findViewById(android.R.id.edit).setText(System.getProperty("url"));
+    dialog().<TextView>findViewById(android.R.id.edit).setText(url);
     dialog().getButton(AlertDialog.BUTTON_POSITIVE).performClick();
+    shadowOf(android.os.Looper.getMainLooper()).idle();
+    return app.get().getPreferences(Activity.MODE_PRIVATE).getString("address", null);
   }
 
   private void answerPermission(int result) {

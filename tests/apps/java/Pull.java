@@ -14,6 +14,7 @@ import java.io.File;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.util.ArrayList;
+import java.util.concurrent.CancellationException;
 
 /** The clients for check_delivery.py. They print an error's message, and nothing on success. */
 public final class Pull {
@@ -31,6 +32,8 @@ public final class Pull {
       stopInTheAppAndGoOn(words[1]);
     } else if (words[0].equals("interrupt")) {
       interrupt(words[1]);
+    } else if (words[0].equals("impatient")) {
+      stopAtTheTwentiethReport(words[1]);
     } else if (words[0].equals("voice")) {
       speakAfterAnUpdate(new File(words[1]));
     } else {
@@ -67,6 +70,20 @@ public final class Pull {
     Check.fails(
         InterruptedIOException.class, "", () -> ModelBundle.download(url, Check.scratch, progress));
     Check.that(Thread.interrupted() && !Check.scratch.exists(), "it went on");
+  }
+
+  private static void stopAtTheTwentiethReport(String url) {
+    int[] reports = {0};
+    ModelBundle.Progress progress =
+        (done, total) -> {
+          if (++reports[0] == 20) {
+            throw new CancellationException("enough");
+          }
+        };
+    Check.fails(
+        CancellationException.class,
+        "enough",
+        () -> ModelBundle.download(url, Check.scratch, progress));
   }
 
   private static void speakAfterAnUpdate(File tts) throws Exception {

@@ -18,6 +18,7 @@ func pull(_ words: [String]) throws {
   switch words[0] {
   case "app": stopInTheAppAndGoOn(words[1])
   case "interrupt": try interrupt(URL(string: words[1])!)
+  case "impatient": try stopAtTheTwentiethReport(URL(string: words[1])!)
   case "voice": speakAfterAnUpdate(URL(fileURLWithPath: words[1]))
   case "guide":
     let guide = Guide(url: URL(string: words[1])!, folder: scratch)
@@ -53,6 +54,19 @@ private func interrupt(_ url: URL) throws {
     }
   } catch is CancellationError {}
   expect(!FileManager.default.fileExists(atPath: scratch.path), "it went on")
+}
+
+private func stopAtTheTwentiethReport(_ url: URL) throws {
+  var reports = 0
+  do {
+    try ModelBundle.download(from: url, to: scratch) { _, _ in
+      reports += 1
+      if reports == 20 {
+        throw CancellationError()
+      }
+    }
+  } catch is CancellationError {}
+  expect(reports == 20, reports)
 }
 
 private func speakAfterAnUpdate(_ tts: URL) {

@@ -19,5 +19,10 @@ def main(source: str, output_dir: str, revision: str | None, timeout: float) -> 
             bar.total = total
             bar.update(done - bar.n)
 
-        is_new = download(source, output_dir, revision, timeout, show)
+        def waiting(cause: str, seconds: float) -> None:
+            if seconds >= 1:
+                bar.clear()
+                say(f"{cause}; trying again in {seconds:.0f} s. Ctrl-C stops it.")
+
+        is_new = download(source, output_dir, revision, timeout, show, waiting)
     say(f"Wrote {output_dir}." if is_new else f"{output_dir} is up to date.")

@@ -202,7 +202,9 @@ def _our_files(target: Path) -> list[Path]:
         if (target / MANIFEST).is_file():
             manifest = read_json(target / MANIFEST, as_runner=True)
     match manifest:
-        case {"format_version": version, "programs": [_, *_], "files": [*files]} if type(version) in (int, float):
+        case {"format_version": version, "programs": [_, *_], "files": [*files]} if (
+            type(version) in (int, float)
+        ):
             ours = [MANIFEST, _CHECKED, *files]
             return [path for path in paths if path.name in ours and not path.is_dir()]
     cause = (

@@ -5,15 +5,18 @@
 
 """Downloads a bundle. docs/delivery.md has the rules, which the apps keep too."""
 
+import math
 import os
+import re
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 import requests
 
@@ -31,32 +34,64 @@ from .errors import MoshiError, keyword
 from .files import explained
 from .limits import MAX_FILE_BYTES
 
-_WAITS = (0.25, 0.5, 1, 2)  # seconds, after each try in a row that gets no further
+# In seconds. The waits double while tries get no further, until they use up the
+# patience. That is brief where the fault is likely to last, as with a mistyped host.
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 15
+_PATIENCE, _BRIEF_PATIENCE = 300, 15
+_ADDRESS = re.compile(
+    r"(?P<scheme>https?://)(?:(?P<login>[^/?#]*)@)?"
+    r"(?P<folder>(?:\[[^/?#@]*\]|[^/?#@:]+)(?::[0-9]+)?(?:/[^?#]*)?)"
+    r"(?P<query>\?[^#]*)?(?:#.*)?",
+    re.IGNORECASE,
+)
 _WHICH_ADDRESS = f"give a hub id, or the address of the folder that holds {MANIFEST}"
 
 
 class _Setback(Exception):
     """Another try may do better."""
 
+    def __init__(self, cause: str, brief: bool = False, retry_after: int = 0) -> None:
+        super().__init__(cause)
+        self.patience = _BRIEF_PATIENCE if brief else _PATIENCE
+        self.retry_after = retry_after
+
 
 class _Server:
-    """Where a bundle is served. The query, which may be a signature, is never shown."""
+    """Where a bundle is served. The login and the query are secret, and never shown."""
 
-    def __init__(self, source: str, revision: str | None, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(
+        self,
+        source: str,
+        revision: str | None,
+        timeout: float,
+        waiting: Callable[[str, float], None],
+    ) -> None:
+        self._timeout, self._waiting = timeout, waiting
+        self._has_answered = False
         # A range counts the bytes that are sent, so they must be the file's own.
         self._headers = {"Accept-Encoding": "identity"}
         self._private = "it is private, or the address has expired"
         self._absent = _WHICH_ADDRESS
-        url = source.strip().partition("#")[0]
+        url = source.strip()
         if url.lower().startswith(("http://", "https://")):
             if revision:
                 raise MoshiError(f"{keyword('revision')} is for hub ids, not addresses")
         else:
             url = self._on_the_hub(url, revision)
-        folder, mark, query = url.partition("?")
-        self._folder = folder.removesuffix(f"/{MANIFEST}").rstrip("/")
-        self._query = mark + query
+        if not (address := _ADDRESS.fullmatch(url)):
+            raise MoshiError(
+                "the address has a bad host or port; in a password, write / ? # as "
+                "%2F %3F %23"
+            )
+        folder = address["folder"].removesuffix(f"/{MANIFEST}").rstrip("/")
+        self._folder, self._query = address["scheme"] + folder, address["query"] or ""
+        self._auth = None
+        if login := address["login"]:
+            user, _, password = map(
+                unquote_to_bytes, os.fsencode(login).partition(b":")
+            )
+            self._auth = requests.auth.HTTPBasicAuth(user, password)
+            self._private = "it is private; check the user name and the password"
 
     def _on_the_hub(self, name: str, revision: str | None) -> str:
         import huggingface_hub as hub
@@ -67,8 +102,10 @@ class _Server:
         except ValueError:
             url = ""
         if not url or "/" not in name:
+            # It may be an address with a password, whose scheme was mistyped.
+            shown = "the source" if re.search("[:@?]", name) else name
             raise MoshiError(
-                f"{name} is neither an https:// address nor a hub id (owner/name)"
+                f"{shown} is neither an https:// address nor a hub id (owner/name)"
             )
         if hub.constants.HF_HUB_OFFLINE:
             raise MoshiError(f"cannot download {name} while HF_HUB_OFFLINE is set")
@@ -89,19 +126,25 @@ class _Server:
 
     def fetch(self, path: Path, size: int | None, show: Callable[[int], None]) -> None:
         """Completes `path`. One of unknown `size` is started again at each try."""
-        furthest, waits = _size(path), iter(_WAITS)
+        furthest, waited = _size(path), 0.0
         while True:
             try:
                 return self._try(path, size, show)
             except _Setback as setback:
                 if size and _size(path) > furthest:
-                    furthest, waits = _size(path), iter(_WAITS)
-                elif wait := next(waits, None):
-                    time.sleep(wait)
-                else:
+                    furthest, waited = _size(path), 0
+                    continue
+                asked = setback.retry_after
+                if waited >= setback.patience or asked > _PATIENCE:
+                    when = f" in {math.ceil(asked / 60)} min" if asked else ""
                     raise self.refusal(
-                        path.name, f"{setback}; try again, and it goes on from here"
+                        path.name,
+                        f"{setback}; try again{when}, and it goes on from here",
                     ) from setback
+                wait = max(asked, min(waited + _FIRST_WAIT, _LONGEST_WAIT))
+                self._waiting(f"{path.name}: {setback}", wait)
+                time.sleep(wait)
+                waited += wait
 
     def _try(self, path: Path, size: int | None, show: Callable[[int], None]) -> None:
         start = _size(path) if size else 0
@@ -109,9 +152,11 @@ class _Server:
             with requests.get(
                 f"{self._folder}/{quote(path.name)}{self._query}",
                 headers=self._headers | ({"Range": f"bytes={start}-"} if start else {}),
+                auth=self._auth,
                 timeout=self._timeout,
                 stream=True,
             ) as reply:
+                self._has_answered = True
                 self._check(reply, path, start)
                 resumes = start and reply.status_code == 206
                 with path.open("ab" if resumes else "wb") as file:
@@ -129,7 +174,7 @@ class _Server:
         except ValueError as error:  # what requests makes of a malformed address
             raise self.refusal(path.name, f"bad address; {_WHICH_ADDRESS}") from error
         except requests.RequestException as error:
-            raise _Setback(_first_cause(error)) from error
+            raise _Setback(_first_cause(error), brief=not self._has_answered) from error
         if size and _size(path) < size:
             raise _Setback("it ends early")
 
@@ -139,12 +184,26 @@ class _Server:
             return
         if status in (206, 416):
             path.unlink(missing_ok=True)
-            raise _Setback("the server sent another part than was asked for")
+            raise _Setback(
+                "the server sent another part than was asked for", brief=True
+            )
         if status >= 500 or status in (408, 429):
-            raise _Setback(f"HTTP {status}")
+            asked = _seconds(reply.headers.get("Retry-After", ""))
+            raise _Setback(f"HTTP {status}", retry_after=asked)
         absent = self._absent if path.name == MANIFEST else "publish the whole bundle"
         cure = {401: self._private, 403: self._private, 404: absent}.get(status)
         raise self.refusal(path.name, f"HTTP {status}" + f"; {cure}" * bool(cure))
+
+
+def _seconds(retry_after: str) -> int:
+    """The header is a number or a date. Anything else asks for no wait."""
+    seconds = 0.0
+    if re.fullmatch(r"[0-9]+\s*", retry_after):
+        seconds = float(retry_after)
+    else:
+        with suppress(ValueError, OverflowError):
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return math.ceil(min(max(seconds, 0), 1e6))
 
 
 def _first_cause(error: BaseException) -> str:
@@ -164,6 +223,7 @@ def download(
     revision: str | None = None,
     timeout: float = 30,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    waiting: Callable[[str, float], None] = lambda cause, seconds: None,
 ) -> bool:
     """Puts the bundle at an address or a hub id in `output_dir`, whole or not at all.
 
@@ -173,7 +233,7 @@ def download(
         raise MoshiError(
             f"{keyword('timeout')} must be above 0 and at most 3600 seconds"
         )
-    server = _Server(source, revision, timeout)
+    server = _Server(source, revision, timeout, waiting)
     text, listing = _manifest(server)
     target = Path(os.path.realpath(output_dir))
     # With no lock, so that many processes may ask at once, and on a read-only disk.

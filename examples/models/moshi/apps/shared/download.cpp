@@ -14,6 +14,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <optional>
 #include <vector>
 
@@ -26,8 +27,13 @@ namespace moshi::app {
 namespace {
 
 constexpr int64_t kMostManifestBytes = 16 << 20;
-constexpr int kRetries = 4;
-constexpr int kFirstWaitMs = 250;
+// The waits double while tries get no further, until they use up the patience.
+// That is brief where the fault is likely to last, as with a mistyped host.
+constexpr int32_t kFirstWaitMs = 250;
+constexpr int32_t kLongestWaitMs = 15'000;
+constexpr int32_t kPatienceMs = 300'000;
+constexpr int32_t kBriefPatienceMs = 15'000;
+constexpr const char* kDigits = "0123456789";
 constexpr const char* kWhichAddress =
     "give the address of the folder that holds manifest.json, which on the hub "
     "is https://huggingface.co/OWNER/NAME/resolve/main";
@@ -36,7 +42,29 @@ int64_t size_of(const fs::path& path) {
   return fs::exists(path) ? static_cast<int64_t>(fs::file_size(path)) : 0;
 }
 
-/// Where a bundle is served. The query, which may be a signature, goes with
+/// The header is a number or a date. Anything else asks for no wait.
+int32_t milliseconds(const char* retry_after) {
+  double seconds = 0;
+  std::tm date{};
+  if (retry_after[std::strspn(retry_after, kDigits)] == '\0') {
+    seconds = std::strtod(retry_after, nullptr);
+  } else if (::strptime(retry_after, "%a, %d %b %Y %H:%M:%S GMT", &date)) {
+    seconds = std::difftime(::timegm(&date), std::time(nullptr));
+  }
+  return 1000 * static_cast<int32_t>(std::clamp(seconds, 0.0, 1e6));
+}
+
+/// Whether it is a name or an IPv6 address, with or without a port.
+bool is_host(const std::string& host) {
+  const size_t colon = host.find(':', host.rfind(']') + 1);
+  if (colon == std::string::npos) {
+    return !host.empty();
+  }
+  return colon > 0 && colon + 1 < host.size() &&
+      host.find_first_not_of(kDigits, colon + 1) == std::string::npos;
+}
+
+/// Where a bundle is served. The login and the query are secret: they go with
 /// each request and into no message.
 struct Address {
   explicit Address(std::string url) {
@@ -53,8 +81,34 @@ struct Address {
         strncasecmp(folder.c_str(), "http://", 7) != 0) {
       throw Failure{
           MOSHI_ERROR_ARGUMENT,
-          "\"" + folder + "\" is not an https:// address; " + kWhichAddress};
+          std::string("that is not an https:// address; ") + kWhichAddress};
     }
+    const size_t start = folder.find("//") + 2;
+    std::string host = folder.substr(start, folder.find('/', start) - start);
+    login = host.substr(0, host.rfind('@') + 1);
+    host.erase(0, login.size());
+    folder.erase(start, login.size());
+    if (!is_host(host)) {
+      throw Failure{
+          MOSHI_ERROR_ARGUMENT,
+          "the address has a bad host or port; in a password, write / ? # as "
+          "%2F %3F %23"};
+    }
+    // Java finds no host in an address with a second @.
+    for (size_t at;
+         !login.empty() && (at = login.find('@')) + 1 < login.size();) {
+      login.replace(at, 1, "%40");
+    }
+  }
+
+  /// An HTTP library's message may quote the request.
+  std::string without_secrets(std::string text) const {
+    for (const std::string& secret : {login, query}) {
+      while (!secret.empty() && text.find(secret) != std::string::npos) {
+        text.erase(text.find(secret), secret.size());
+      }
+    }
+    return text;
   }
 
   std::string of(const std::string& name) const {
@@ -63,10 +117,11 @@ struct Address {
       const bool plain = c < 0x80 && (std::isalnum(c) || std::strchr("-._", c));
       url += plain ? std::string(1, c) : formatted("%%%02X", c);
     }
-    return url + query;
+    return url.insert(url.find("//") + 2, login) + query;
   }
 
   std::string folder;
+  std::string login; // with its @
   std::string query;
 };
 
@@ -90,7 +145,7 @@ class Download {
       throw *failure_;
     }
     if (problem != nullptr && setback_.empty()) {
-      setback_ = problem;
+      setback_ = address_.without_secrets(problem);
     }
     if (turn_.asked && !listed()) {
       take_manifest();
@@ -108,29 +163,34 @@ class Download {
     turn_.furthest = std::max(turn_.furthest, have_);
     turn_.asked = true;
     setback_.clear();
+    is_wrong_part_ = false;
+    retry_after_ms_ = 0;
     promised_ = -1;
     url_ = address_.of(name());
     request = {url_.c_str(), have_, wait_ms};
     return true;
   }
 
-  bool reply(int status, const char* range, int64_t length) {
+  bool reply(
+      int status,
+      const char* range,
+      const char* retry_after,
+      int64_t length) {
+    has_answered_ = true;
     const std::string answer = formatted("HTTP %d", status);
     if (status == 200 || status == 206) {
       const std::string rest = "bytes " + std::to_string(have_) + "-";
       if (status == 200) {
         discard();
       } else if (!range || std::string_view(range).rfind(rest, 0) != 0) {
-        discard();
-        setback_ = "the server sent another part than was asked for";
-        return false;
+        return wrong_part();
       }
       promised_ = length;
       out_.emplace(path());
       return true;
     }
     if (status == 416) {
-      discard();
+      return wrong_part();
     } else if (status == 404 && !listed()) {
       throw refusal(answer + "; " + kWhichAddress);
     } else if (status == 404) {
@@ -143,6 +203,7 @@ class Download {
       throw refusal(answer);
     }
     setback_ = answer;
+    retry_after_ms_ = retry_after ? milliseconds(retry_after) : 0;
     return false;
   }
 
@@ -186,7 +247,7 @@ class Download {
     bool asked = false;
     bool may_start_again = true;
     int64_t furthest = 0;
-    int retries = 0;
+    int32_t waited_ms = 0;
   };
 
   bool listed() const {
@@ -219,19 +280,34 @@ class Download {
     have_ = 0;
   }
 
+  bool wrong_part() {
+    discard();
+    setback_ = "the server sent another part than was asked for";
+    is_wrong_part_ = true;
+    return false;
+  }
+
   /// How long to wait first. Only tries that get no further are counted.
   int32_t retry() {
     if (listed() && size_of(path()) > turn_.furthest) {
-      turn_.retries = 0;
+      turn_.waited_ms = 0;
       return 0;
     }
-    if (turn_.retries == kRetries) {
+    const bool brief = !has_answered_ || is_wrong_part_;
+    if (turn_.waited_ms >= (brief ? kBriefPatienceMs : kPatienceMs) ||
+        retry_after_ms_ > kPatienceMs) {
+      const int minutes = (retry_after_ms_ + 59'999) / 60'000;
       throw refusal(
-          (setback_.empty() ? "it ends early" : setback_) +
-              "; try again, and it goes on from here",
+          (setback_.empty() ? "it ends early" : setback_) + "; try again" +
+              (minutes > 0 ? formatted(" in %d min", minutes) : "") +
+              ", and it goes on from here",
           MOSHI_ERROR_RUNTIME);
     }
-    return kFirstWaitMs << turn_.retries++;
+    const int32_t wait_ms = std::max(
+        retry_after_ms_,
+        std::min(turn_.waited_ms + kFirstWaitMs, kLongestWaitMs));
+    turn_.waited_ms += wait_ms;
+    return wait_ms;
   }
 
   void take_manifest() {
@@ -329,12 +405,15 @@ class Download {
   size_t index_ = 0;
   int64_t done_ = 0, total_ = 0;
   Turn turn_;
+  bool has_answered_ = false;
 
   // The request in progress.
   std::string url_;
   std::optional<Appender> out_;
   int64_t have_ = 0, promised_ = -1;
   std::string setback_;
+  bool is_wrong_part_ = false;
+  int32_t retry_after_ms_ = 0;
   std::optional<Failure> failure_;
 };
 
@@ -371,9 +450,11 @@ int32_t moshi_app_download_reply(
     moshi_app_download* download,
     int32_t status,
     const char* content_range,
+    const char* retry_after,
     int64_t content_length) {
   return download && download->state.deferring([&] {
-    return download->state.reply(status, content_range, content_length);
+    return download->state.reply(
+        status, content_range, retry_after, content_length);
   });
 }
 

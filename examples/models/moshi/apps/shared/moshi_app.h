@@ -66,7 +66,7 @@ typedef struct moshi_app_download moshi_app_download;
 typedef struct moshi_app_request {
   const char* url; /* lasts until the download's next call */
   int64_t from; /* above 0, ask for the range from this byte on */
-  int32_t wait_ms; /* before asking */
+  int32_t wait_ms; /* before asking; up to minutes, so let the user stop it */
 } moshi_app_request;
 
 /* `url` is the folder that holds manifest.json. */
@@ -90,6 +90,7 @@ MOSHI_API int32_t moshi_app_download_reply(
     moshi_app_download* download,
     int32_t status,
     const char* content_range,
+    const char* retry_after,
     int64_t content_length);
 
 MOSHI_API int32_t moshi_app_download_write(

@@ -73,7 +73,7 @@ final class Controller {
     post { [self] in
       guard screen.phase == .ready else { return }
       guard let url = URL(string: address.trimmingCharacters(in: .whitespacesAndNewlines)) else {
-        throw MoshiError(.argument, "\"\(address)\" is not an https:// address")
+        throw MoshiError(.argument, "that is not an https:// address")
       }
       screen.phase = .downloading
       screen.message = ""

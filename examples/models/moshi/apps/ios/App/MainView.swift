@@ -19,8 +19,9 @@ struct MainView: View {
   @State private var isTelling = false
   @State private var notice = ""
   @State private var isAsking = false
-  /// Kept, so that a download can go on after the app was ended.
-  @AppStorage("address") private var address = ""
+  @State private var address = ""
+  /// So that a download can go on after the app was ended.
+  @AppStorage("address") private var keptAddress = ""
   @FocusState private var isTyping: Bool
 
   private var screen: Screen { model.screen }
@@ -54,7 +55,10 @@ struct MainView: View {
         .keyboardType(.URL)
         .textInputAutocapitalization(.never)
         .autocorrectionDisabled()
-      Button("Download") { model.controller.download(address) }
+      Button("Download") {
+        keptAddress = address.contains("@") ? "" : address  // It may hold a password.
+        model.controller.download(address)
+      }
       Button("Cancel", role: .cancel) {}
     } message: {
       Text(verbatim: "Such as https://huggingface.co/OWNER/NAME/resolve/main")
@@ -86,7 +90,7 @@ struct MainView: View {
       }
       HStack {
         Button("Import") { pick(voice: false) }.disabled(screen.phase != .ready)
-        Button("Download") { isAsking = true }.disabled(screen.phase != .ready)
+        Button("Download") { askForAddress() }.disabled(screen.phase != .ready)
       }
       HStack {
         Button("Benchmark") { model.controller.benchmark() }.disabled(!screen.canLoad)
@@ -119,6 +123,11 @@ struct MainView: View {
         tell("This model needs the microphone. Allow it in Settings, under Privacy & Security.")
       }
     }
+  }
+
+  private func askForAddress() {
+    address = keptAddress
+    isAsking = true
   }
 
   private func pick(voice: Bool) {

@@ -43,8 +43,11 @@ final class Download: NSObject, URLSessionDataDelegate, @unchecked Sendable {
     }
     var next = moshi_app_request()
     while try check(lock.withLock { moshi_app_download_next(pointer, problem, &next) }) == MOSHI_OK {
-      try report()
-      Thread.sleep(forTimeInterval: Double(next.wait_ms) / 1000)
+      // It reports all the while, so that `progress` can end a long wait.
+      for left in stride(from: next.wait_ms, through: 0, by: -100) {
+        try report()
+        Thread.sleep(forTimeInterval: Double(min(left, 100)) / 1000)
+      }
       session.dataTask(with: try request(next, stallSeconds)).resume()
       while ended.wait(timeout: .now() + .milliseconds(100)) == .timedOut {
         try report()
@@ -74,8 +77,9 @@ final class Download: NSObject, URLSessionDataDelegate, @unchecked Sendable {
     let http = response as? HTTPURLResponse
     let status = Int32(http?.statusCode ?? 0)
     let range = http?.value(forHTTPHeaderField: "Content-Range") ?? ""
+    let retryAfter = http?.value(forHTTPHeaderField: "Retry-After") ?? ""
     let wanted = lock.withLock {
-      moshi_app_download_reply(pointer, status, range, response.expectedContentLength)
+      moshi_app_download_reply(pointer, status, range, retryAfter, response.expectedContentLength)
     }
     completionHandler(wanted != 0 ? .allow : .cancel)
   }

@@ -44,9 +44,14 @@ MOSHI_JNI(jboolean, downloadReply)
  jlong download,
  jint status,
  jbyteArray range,
+ jbyteArray retry_after,
  jlong length) {
   return moshi_app_download_reply(
-      download_at(download), status, Text(env, range), length);
+      download_at(download),
+      status,
+      Text(env, range),
+      Text(env, retry_after),
+      length);
 }
 
 MOSHI_JNI(jboolean, downloadWrite)

@@ -16,6 +16,8 @@ import java.net.URL;
 
 /** The HTTP of {@link ModelBundle#download}. shared/download.cpp says what to ask for. */
 final class Download implements AutoCloseable {
+  private static final int TICK_MS = 100;
+
   private final long handle;
   private final ModelBundle.Progress progress;
   private final int stallMs;
@@ -30,7 +32,6 @@ final class Download implements AutoCloseable {
   void run() throws IOException {
     double[] numbers = new double[2];
     for (String url = next("", numbers); url != null; ) {
-      report();
       pause((long) numbers[1]);
       url = next(fetch(new URL(url), (long) numbers[0]), numbers);
     }
@@ -68,7 +69,8 @@ final class Download implements AutoCloseable {
       }
       int status = http.getResponseCode();
       byte[] range = Native.utf8(String.valueOf(http.getHeaderField("Content-Range")));
-      if (Native.downloadReply(handle, status, range, http.getContentLengthLong())) {
+      byte[] retryAfter = Native.utf8(String.valueOf(http.getHeaderField("Retry-After")));
+      if (Native.downloadReply(handle, status, range, retryAfter, http.getContentLengthLong())) {
         InputStream body = http.getInputStream();
         int count;
         while ((count = body.read(block)) >= 0 && Native.downloadWrite(handle, block, count)) {
@@ -90,9 +92,13 @@ final class Download implements AutoCloseable {
     progress.update(Native.downloadDone(handle), Native.downloadTotal(handle));
   }
 
-  private static void pause(long ms) throws InterruptedIOException {
+  /** Reports all the while, so that {@code progress} can end a long wait. */
+  private void pause(long ms) throws InterruptedIOException {
     try {
-      Thread.sleep(ms);
+      for (long left = ms; left >= 0; left -= TICK_MS) {
+        report();
+        Thread.sleep(Math.min(left, TICK_MS));
+      }
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
       throw new InterruptedIOException("the download was interrupted");

@@ -142,7 +142,8 @@ final class Native {
   /** The URL to ask for, or null at the end. */
   static native byte[] downloadNext(long download, byte[] problem, double[] numbers);
 
-  static native boolean downloadReply(long download, int status, byte[] range, long length);
+  static native boolean downloadReply(
+      long download, int status, byte[] range, byte[] retryAfter, long length);
 
   static native boolean downloadWrite(long download, byte[] data, int count);
 

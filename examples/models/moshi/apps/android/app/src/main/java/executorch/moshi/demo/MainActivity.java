@@ -120,8 +120,10 @@ public final class MainActivity extends Activity {
         .setPositiveButton(
             R.string.download,
             (dialog, button) -> {
-              kept.edit().putString(ADDRESS, box.getText().toString()).apply();
-              controller.download(box.getText().toString());
+              String address = box.getText().toString();
+              // One with an @ may hold a password.
+              kept.edit().putString(ADDRESS, address.contains("@") ? "" : address).apply();
+              controller.download(address);
             })
         .show();
   }
