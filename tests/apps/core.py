@@ -45,18 +45,20 @@ class Core:
         return message
 
     def fetch(self, handle, request):
+        url = request.url.decode()
         headers = {"Range": f"bytes={request.start}-"} if request.start else {}
         try:
-            reply = requests.get(request.url.decode(), headers=headers, timeout=60)
+            with requests.get(url, headers=headers, timeout=60, stream=True) as reply:
+                if self.library.moshi_app_download_reply(
+                    handle,
+                    reply.status_code,
+                    reply.headers.get("Content-Range", "").encode(),
+                    reply.headers.get("Retry-After", "").encode(),
+                    c_int64(int(reply.headers.get("Content-Length", -1))),
+                ):
+                    for block in reply.iter_content(1 << 16):
+                        size = c_size_t(len(block))
+                        self.library.moshi_app_download_write(handle, block, size)
         except requests.RequestException as error:
-            return f"{type(error).__name__} for {request.url.decode()}"
-        if self.library.moshi_app_download_reply(
-            handle,
-            reply.status_code,
-            reply.headers.get("Content-Range", "").encode(),
-            reply.headers.get("Retry-After", "").encode(),
-            c_int64(len(reply.content)),
-        ):
-            size = c_size_t(len(reply.content))
-            self.library.moshi_app_download_write(handle, reply.content, size)
+            return f"{type(error).__name__} for {url}"  # as some libraries quote it
         return ""
