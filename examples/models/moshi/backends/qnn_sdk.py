@@ -5,7 +5,6 @@
 
 """Finds Qualcomm's SDK, without importing anything that would download it."""
 
-import importlib.metadata
 import os
 import platform
 from pathlib import Path
@@ -27,12 +26,6 @@ def sdk_environment() -> dict[str, str]:
         raise MoshiError(
             f"{chosen} needs Qualcomm's AI Runtime SDK (QNN), and {found}; "
             "install it from Qualcomm's Software Center, and point QNN_SDK_ROOT at it"
-        )
-    version = importlib.metadata.version("executorch")
-    if tuple(map(int, version.split(".")[:2])) < (1, 6):
-        raise MoshiError(
-            f"{chosen} needs ExecuTorch 1.6, not {version}: "
-            "pip install 'executorch>=1.6,<1.7'"
         )
     paths = [str(libraries), os.environ.get("LD_LIBRARY_PATH")]
     return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, paths))}

@@ -6,8 +6,6 @@
 """The CPU back end on XNNPACK: source transforms, quantization and lowering."""
 
 import torch
-from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
-from executorch.backends.xnnpack.partition.config.generic_node_configs import EluConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.examples.models.llama.feed_forward import FeedForward
 from executorch.examples.models.llama.norm import RMSNorm
@@ -80,9 +78,7 @@ def lower(program: Program, target: Target) -> ExecutorchProgramManager:
         example_inputs=program.arguments(),
     )
     # One partitioner for quantized and float operators makes the fewest partitions.
-    # ExecuTorch 1.6 lists ELU itself, and refuses it twice.
-    configs = list(dict.fromkeys([*ALL_PARTITIONER_CONFIGS, EluConfig]))
-    partitioner = XnnpackPartitioner(configs=configs)
+    partitioner = XnnpackPartitioner()
     with shortcuts():
         manager.to_edge_transform_and_lower([partitioner]).to_executorch()
     return manager.export_program
