@@ -16,8 +16,8 @@ target_precompile_headers(
 )
 
 add_executable(
-  moshi_tests main.cpp json_test.cpp sampler_test.cpp session_test.cpp
-              transcript_test.cpp
+  moshi_tests main.cpp json_test.cpp sampler_test.cpp script_test.cpp
+              session_test.cpp transcript_test.cpp
 )
 target_link_libraries(moshi_tests PRIVATE moshi_core)
 

@@ -17,9 +17,13 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 inline void
 replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != text.npos;) {
-    text.replace(at, from.size(), to);
+  std::string result;
+  size_t start = 0;
+  for (size_t at; (at = text.find(from, start)) != text.npos;) {
+    result.append(text, start, at - start).append(to);
+    start = at + from.size();
   }
+  text.replace(0, start, result);
 }
 
 template <typename... Arguments>

@@ -12,6 +12,8 @@
 
 namespace moshi {
 
+constexpr size_t kLongestSpace = 3; // in bytes
+
 /// The bytes of white space that `text` starts with. A colon counts.
 size_t space_length(std::string_view text);
 

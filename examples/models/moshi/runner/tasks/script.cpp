@@ -36,6 +36,7 @@ Error refuse_break(std::string_view tag) {
 
 void Script::reset() {
   pending_.clear();
+  scanned_ = 0;
   entries_.clear();
   ahead_.clear();
   ahead_lengths_.clear();
@@ -96,8 +97,8 @@ Error Script::finish() {
 /// After an error, the word or tag at fault is gone and the rest still waits.
 Error Script::parse(bool whole) {
   Error error = Error::Ok;
-  size_t start = 0;
-  for (size_t at = 0; at < pending_.size() && error == Error::Ok;) {
+  size_t start = 0, at = scanned_;
+  while (at < pending_.size() && error == Error::Ok) {
     const std::string_view rest = std::string_view(pending_).substr(at);
     const Tag tag = tag_at(rest);
     if (tag.length == 0 && tag.cut_short && !whole) {
@@ -116,6 +117,8 @@ Error Script::parse(bool whole) {
     at += gap > 0 ? gap : 1;
   }
   pending_.erase(0, start);
+  // The last bytes may be the start of a wide space.
+  scanned_ = whole ? 0 : at - start - std::min(at - start, kLongestSpace - 1);
   return error == Error::Ok && whole
       ? add_plain_word(std::exchange(pending_, {}))
       : error;

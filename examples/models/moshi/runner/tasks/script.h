@@ -64,6 +64,7 @@ class Script {
   const Manifest& manifest_;
   Tokenizer& tokenizer_;
   std::string pending_; // a word or a tag that may go on
+  size_t scanned_ = 0; // no space or tag starts in so many of its bytes
   std::deque<Entry> entries_;
   std::deque<int32_t> ahead_;
   std::deque<size_t>
