@@ -17,7 +17,7 @@ from examples.models.moshi.runtime.native import write_sdk
 from examples.models.moshi.runtime.ready_built import VARIABLE
 from examples.models.moshi.runtime.sdk import LISTING, staged_sdk
 
-from .conftest import assert_clean_failure, call, cli
+from .conftest import ROOT, assert_clean_failure, call, cli
 
 
 def contents(folder):
@@ -41,6 +41,15 @@ def test_the_cached_runner_is_copied_with_no_compiler(tmp_path):
         sdk.parent
     ) == ["sdk"]
     assert call(sdk / "bin/moshi_runner", "--help").returncode == 0
+
+
+def test_it_has_the_licences_of_the_code_in_its_libraries(sdk):
+    texts = {p.parent.name: p.read_text() for p in sdk.glob("share/licenses/*/*")}
+    assert texts["moshi"] == (ROOT / "LICENSE").read_text()
+    code = b"".join(path.read_bytes() for path in sdk.glob("lib/lib*")).lower()
+    known = "executorch xnnpack pthreadpool cpuinfo flatbuffers eigen pocketfft sleef"
+    found = {name for name in known.split() if name.encode() in code}
+    assert {"xnnpack", "pthreadpool", "cpuinfo"} <= found <= texts.keys()
 
 
 def test_an_empty_folder_a_link_to_one_and_an_old_sdk_are_replaced(sdk, tmp_path):

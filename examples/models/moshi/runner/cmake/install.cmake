@@ -36,6 +36,8 @@ if(EXECUTORCH_RUNTIME_LIBRARY_DIR)
   file(GLOB _licence "${_wheel}-*.dist-info/licenses/LICENSE")
   install(FILES ${_licence} DESTINATION share/licenses/executorch)
 endif()
+# Ours, and those of what ExecuTorch's libraries hold, which its wheel lacks.
+install(DIRECTORY licenses DESTINATION share)
 
 install(
   TARGETS moshi EXPORT moshi LIBRARY DESTINATION lib INCLUDES DESTINATION include
