@@ -25,6 +25,7 @@ from examples.models.moshi import (
     Output,
     Session,
     export,
+    library_path,
 )
 
 from . import seeded, speech
@@ -153,6 +154,28 @@ def test_a_models_options_are_checked(moshi_bundle, no_model_left_open):
             model.session(threads=2)
         with pytest.raises(MoshiError, match="no guidance"):
             model.session(cfg_coef=2)
+
+
+def host_pool_size():
+    """executorch::extension::threadpool::get_threadpool()->get_thread_count()"""
+    library, space = ctypes.CDLL(library_path()), "10executorch9extension10threadpool"
+    pool = library[f"_ZN{space}14get_threadpoolEv"]
+    pool.restype = ctypes.c_void_p
+    return library[f"_ZNK{space}10ThreadPool16get_thread_countEv"](
+        ctypes.c_void_p(pool())
+    )
+
+
+def test_only_a_model_on_xnnpack_resizes_the_hosts_pool(
+    moshi_bundle, stored, pcm, no_model_left_open
+):
+    before = host_pool_size()
+    threads = 2 if before == 1 else 1
+    with Session(moshi_bundle, threads=threads) as session:
+        session.run(pcm[:9600])
+        assert host_pool_size() == before
+        with Model(stored / "demo"):
+            assert host_pool_size() == threads
 
 
 def endless(session, started):

@@ -20,7 +20,10 @@ add_link_options(-fsanitize=thread)
 link_libraries(executorch::runtime Threads::Threads)
 
 file(GLOB _live CONFIGURE_DEPENDS ${_runner}/live/*.cpp)
-add_library(live OBJECT ${_live} ${_runner}/api/live_api.cpp ${_runner}/common/error.cpp)
+add_library(
+  live OBJECT ${_live} ${_runner}/api/live_api.cpp ${_runner}/common/error.cpp
+              ${_runner}/common/fork.cpp
+)
 # The worker's calls go through rig.cpp, which puts them on the device's clock.
 target_compile_definitions(
   live PRIVATE moshi_pull=rig_pull moshi_push=rig_push

@@ -7,16 +7,18 @@
 
 import atexit
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from ..common.errors import MoshiError
 
 _OWNER = 0  # among the users, until it closes; no thread has this id
 
 _live: set["Handle"] = set()
+_handles: weakref.WeakSet["Handle"] = weakref.WeakSet()  # freed ones too
 _exiting = threading.Event()
 
 
@@ -27,13 +29,27 @@ class Handle:
         self, owner: object, what: str, free: Callable[[ctypes.c_void_p], None]
     ) -> None:
         self._pointer, self._what, self._free = ctypes.c_void_p(), what, free
-        self._lock = threading.RLock()  # a signal handler may close
         self._users = [_OWNER]
-        self._freed = threading.Event()
+        self._make_locks()
         _live.add(self)
+        _handles.add(self)
         weakref.finalize(owner, self.close).atexit = False
         if _exiting.is_set() and threading.current_thread() != threading.main_thread():
             self.close()
+
+    def _make_locks(self) -> None:
+        self._lock = threading.RLock()  # a signal handler may close
+        self._freed = threading.Event()
+        self._turns: dict[str, AbstractContextManager[bool]] = {}
+
+    def turn(self, purpose: str) -> AbstractContextManager[bool]:
+        """The lock by which calls for one purpose take turns."""
+        return self._turns.setdefault(purpose, threading.RLock())
+
+    @property
+    def nested(self) -> bool:
+        """Whether this thread is in a second call, as a signal handler may be."""
+        return self._users.count(threading.get_ident()) > 1
 
     @property
     def closed(self) -> bool:
@@ -83,6 +99,22 @@ class Handle:
             self._users.clear()
             _live.discard(self)
             self._freed.set()
+
+    def _forget_other_threads(self) -> None:
+        """If one of them was to free the pointer, or had begun to, it is left."""
+        self._make_locks()
+        ours = (_OWNER, threading.get_ident())
+        self._users = [user for user in self._users if user in ours]
+        if not self._users:
+            self._freed.set()
+
+
+def _after_fork() -> None:
+    for handle in list(_handles):
+        handle._forget_other_threads()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @atexit.register

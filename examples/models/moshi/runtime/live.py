@@ -6,9 +6,8 @@
 """A session in real time: runner/include/moshi_live.h, for Python."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 from functools import cache, partial
@@ -79,10 +78,6 @@ class Live:
             options.end_of_turn_threshold = end_of_turn_threshold
         options.discard_audio = discard_audio
 
-        # The runner's queues have one end for each of these.
-        self._writing, self._reading, self._polling = (
-            threading.RLock() for _ in range(3)
-        )
         self._session, recalls = session, session._recalls
         mine: list[Callable[[], None]] = []
         # Freed only with this object, so that a late audio callback is harmless.
@@ -102,7 +97,7 @@ class Live:
     def write(self, audio: ArrayLike) -> int:
         """Queues input without waiting, and returns how many samples it took."""
         pcm = arguments.samples(audio)
-        with self._writing, self._handle.kept(or_null=True) as pointer:
+        with self._end("writing") as pointer:
             return self._native.moshi_live_write(pointer, pcm.ctypes.data, len(pcm))
 
     def read(self, count: int) -> Samples:
@@ -112,7 +107,7 @@ class Live:
                 f"`count` must be a whole number, 0 or more, not {count!r}"
             )
         pcm = np.empty(count, np.float32)
-        with self._reading, self._handle.kept(or_null=True) as pointer:
+        with self._end("reading") as pointer:
             return pcm[: self._native.moshi_live_read(pointer, pcm.ctypes.data, count)]
 
     @typed
@@ -130,7 +125,7 @@ class Live:
         """Those that are waiting. Raises MoshiError if the worker has failed."""
         raw = _Event()
         while True:
-            with self._polling, self._handle.kept(or_null=True) as pointer:
+            with self._end("polling") as pointer:
                 if not self._native.moshi_live_poll(pointer, raw):
                     return
                 text = raw.text.decode(errors="replace")
@@ -147,6 +142,12 @@ class Live:
     def stop(self) -> None:
         """Waits for the frame in progress, and gives the session back."""
         self._stop()
+
+    @contextmanager
+    def _end(self, purpose: str) -> Iterator[c_void_p]:
+        """The runner's queues have one end for each purpose."""
+        with self._handle.turn(purpose), self._handle.kept(or_null=True) as pointer:
+            yield pointer
 
     def _send(self, function: str, *values: Any) -> None:
         with self._handle.kept() as pointer:

@@ -7,7 +7,6 @@
 
 import ctypes
 import os
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ class Model:
         arguments.check_options(threads=threads)
         native = c_api.library()
         self._bundle = Path(bundle).absolute()
+        self._tokenizer: Any = None  # its sessions share it
         self._handle = Handle(self, "model", native.moshi_model_close)
         with self._handle.kept() as pointer:
             native.moshi_model_open(os.fsencode(self._bundle), threads or 0, pointer)
@@ -43,10 +43,6 @@ class Model:
         """Open sessions go on working, and the weights are freed with the last one."""
         self._handle.close()
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return arguments.tokenizer(self._bundle)
-
 
 class _SharedSession(Session):
     def __init__(self, model: Model, **options: Any) -> None:
@@ -60,4 +56,5 @@ class _SharedSession(Session):
             self._native.moshi_model_session(model, options, pointer)
 
     def _load_tokenizer(self) -> Any:
+        self._model._tokenizer = self._model._tokenizer or super()._load_tokenizer()
         return self._model._tokenizer

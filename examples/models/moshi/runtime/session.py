@@ -9,7 +9,6 @@ import asyncio
 import ctypes
 import logging
 import os
-import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -84,7 +83,6 @@ class Session:
         options.codebooks = codebooks or 0
 
         self._bundle = Path(bundle).absolute()
-        self._turn, self._in_call = threading.RLock(), False
         self._recalls: list[Callable[[], None]] = []  # stops the Live that has it
         self._handle = Handle(self, "session", partial(_free, self._recalls))
         self._info = c_api.Info()
@@ -305,19 +303,16 @@ class Session:
     @contextmanager
     def _call(self) -> Iterator[ctypes.c_void_p]:
         """This thread's turn with the session, which is not freed meanwhile."""
-        with self._turn, self._handle.kept() as pointer:
+        with self._handle.turn("call"), self._handle.kept() as pointer:
             if self._recalls:
                 raise MoshiError("the session is live; stop its Live first")
-            if self._in_call:
+            if self._handle.nested:
                 raise MoshiError("a signal handler may only cancel or close a session")
             try:
-                self._in_call = True
                 yield pointer
             except MoshiError:
                 self._handle.check()  # closing cancels, and is the cause to name
                 raise
-            finally:
-                self._in_call = False
 
 
 def _free(recalls: list[Callable[[], None]], pointer: ctypes.c_void_p) -> None:

@@ -7,10 +7,12 @@
 
 // Checks arguments, and keeps exceptions and ExecuTorch's types on this side.
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <new>
 
+#include "common/fork.h"
 #include "kernels/processor.h"
 #include "moshi.h"
 #include "tasks/script.h"
@@ -25,6 +27,14 @@ struct moshi_model {
 
 struct moshi_session : moshi::Session {
   using Session::Session;
+
+  /// A call was changing it at a fork, on a thread that this process lacks.
+  bool is_torn() const {
+    const uint32_t process = called_in;
+    return process != 0 && process != moshi::this_process();
+  }
+
+  std::atomic<uint32_t> called_in{0}; // the process, during such a call
 };
 
 namespace {
@@ -64,6 +74,30 @@ moshi_status guarded(const char* function, bool has_pointers, Body body) {
   }
 }
 
+/// For a call that changes the session.
+template <typename Body>
+moshi_status changing(
+    const char* function,
+    moshi_session* session,
+    bool has_pointers,
+    Body body) {
+  const bool torn = session && session->is_torn();
+  const moshi_status status = guarded(function, session && has_pointers, [&] {
+    if (torn) {
+      return fail(
+          Error::InvalidArgument,
+          "another thread was using the session when the process was forked; "
+          "open a new session");
+    }
+    session->called_in = moshi::this_process();
+    return body();
+  });
+  if (session && !torn) {
+    session->called_in = 0;
+  }
+  return status;
+}
+
 /// For a call that feeds or runs the stream, which a cancel has ended.
 template <typename Body>
 moshi_status streaming(
@@ -71,7 +105,7 @@ moshi_status streaming(
     moshi_session* session,
     bool has_pointers,
     Body body) {
-  return guarded(function, session && has_pointers, [&] {
+  return changing(function, session, has_pointers, [&] {
     MOSHI_TRY(session->check_cancelled());
     return body();
   });
@@ -196,7 +230,9 @@ moshi_status moshi_open(
 }
 
 void moshi_close(moshi_session* session) {
-  delete session;
+  if (session != nullptr && !session->is_torn()) {
+    delete session;
+  }
 }
 
 moshi_status
@@ -269,11 +305,12 @@ moshi_status moshi_pull(
     size_t capacity,
     moshi_output* output) {
   moshi_status progress = MOSHI_OK;
-  const moshi_status status = guarded(__func__, session && output, [&] {
+  if (output != nullptr) {
     *output = {};
     output->text = "";
     output->end_of_turn = -1;
-    MOSHI_TRY(session->check_cancelled());
+  }
+  const moshi_status status = streaming(__func__, session, output, [&] {
     if (pcm != nullptr && capacity == 0) {
       return fail(
           Error::InvalidArgument,
@@ -289,14 +326,14 @@ moshi_status moshi_pull(
 }
 
 moshi_status moshi_reset(moshi_session* session) {
-  return guarded(__func__, session, [&] {
+  return changing(__func__, session, true, [&] {
     session->reset();
     return Error::Ok;
   });
 }
 
 moshi_status moshi_reset_seed(moshi_session* session, uint64_t seed) {
-  return guarded(__func__, session, [&] {
+  return changing(__func__, session, true, [&] {
     session->reset(seed);
     return Error::Ok;
   });
@@ -332,7 +369,8 @@ moshi_status moshi_push_break(moshi_session* session, float seconds) {
 }
 
 moshi_status moshi_set_pace(moshi_session* session, float pace) {
-  return guarded(__func__, session, [&] { return session->set_pace(pace); });
+  return changing(
+      __func__, session, true, [&] { return session->set_pace(pace); });
 }
 
 moshi_status moshi_next_speaker(moshi_session* session) {
@@ -345,7 +383,7 @@ moshi_status moshi_set_tokenizer(
     moshi_session* session,
     moshi_tokenizer tokenizer,
     void* context) {
-  return guarded(__func__, session, [&] {
+  return changing(__func__, session, true, [&] {
     session->tokenizer().use(tokenizer, context);
     return Error::Ok;
   });
@@ -355,14 +393,14 @@ moshi_status moshi_set_voice_files(
     moshi_session* session,
     const char* const* paths,
     size_t count) {
-  return guarded(__func__, session && paths, [&] {
+  return changing(__func__, session, paths, [&] {
     return session->set_voice_files(paths, count);
   });
 }
 
 moshi_status
 moshi_set_voice_audio(moshi_session* session, const float* pcm, size_t count) {
-  return guarded(__func__, session && (pcm || count == 0), [&] {
+  return changing(__func__, session, pcm || count == 0, [&] {
     return session->set_voice_audio(pcm, count);
   });
 }
@@ -372,7 +410,7 @@ moshi_status moshi_set_prompt(
     const char* text,
     const int32_t* tokens,
     size_t count) {
-  return guarded(__func__, session && (text || tokens || count == 0), [&] {
+  return changing(__func__, session, text || tokens || count == 0, [&] {
     return session->set_prompt(text, tokens, count);
   });
 }

@@ -10,7 +10,9 @@
 #include <algorithm>
 #include <new>
 #include <system_error>
+#include <utility>
 
+#include "common/fork.h"
 #include "live/live_session.h"
 #include "moshi_live.h"
 
@@ -18,6 +20,9 @@ using moshi::refuse;
 
 struct moshi_live : moshi::LiveSession {
   using LiveSession::LiveSession;
+
+  const uint32_t process = moshi::this_process(); // which has the worker
+  bool told_of_fork = false;
 };
 
 namespace {
@@ -29,6 +34,16 @@ constexpr moshi::SessionCalls kCalls = {
     moshi_next_speaker,
     moshi_finish,
     moshi_get_stats};
+
+constexpr char kForked[] =
+    "the live session was started before the process was forked, and its "
+    "thread stayed in the parent; start a new one";
+
+/// One of the parent's is left alone: its worker may have held any of its
+/// locks.
+bool is_ours(const moshi_live* live) {
+  return live != nullptr && live->process == moshi::this_process();
+}
 
 /// Runs `body`, if every pointer that it needs is there.
 template <typename Body>
@@ -44,6 +59,17 @@ moshi_status guarded(const char* function, bool has_pointers, Body body) {
   } catch (const std::system_error&) {
     return refuse(MOSHI_ERROR_RUNTIME, "the system cannot start a thread");
   }
+}
+
+template <typename Body>
+moshi_status with_worker(
+    const char* function,
+    const moshi_live* live,
+    bool has_pointers,
+    Body body) {
+  return guarded(function, live && has_pointers, [&] {
+    return is_ours(live) ? body() : refuse(MOSHI_ERROR_ARGUMENT, kForked);
+  });
 }
 
 const char* fault_in(const moshi_live_options& options) {
@@ -95,52 +121,62 @@ moshi_status moshi_live_start(
 }
 
 size_t moshi_live_write(moshi_live* live, const float* pcm, size_t count) {
-  return live && pcm ? live->write(pcm, count) : 0;
+  return is_ours(live) && pcm ? live->write(pcm, count) : 0;
 }
 
 size_t moshi_live_read(moshi_live* live, float* pcm, size_t count) {
   if (pcm == nullptr || count == 0) {
     return 0;
   }
-  const size_t got = live ? live->read(pcm, count) : 0;
+  const size_t got = is_ours(live) ? live->read(pcm, count) : 0;
   std::fill(pcm + got, pcm + count, 0.0f);
   return got;
 }
 
 moshi_status moshi_live_push_text(moshi_live* live, const char* text) {
-  return guarded(__func__, live && text, [&] { return live->cue(text); });
+  return with_worker(__func__, live, text, [&] { return live->cue(text); });
 }
 
 moshi_status moshi_live_next_speaker(moshi_live* live) {
-  return guarded(__func__, live, [&] { return live->cue(std::nullopt); });
+  return with_worker(
+      __func__, live, true, [&] { return live->cue(std::nullopt); });
 }
 
 moshi_status moshi_live_finish(moshi_live* live) {
-  return guarded(__func__, live, [&] {
+  return with_worker(__func__, live, true, [&] {
     live->finish();
     return MOSHI_OK;
   });
 }
 
 int32_t moshi_live_poll(moshi_live* live, moshi_live_event* event) {
-  return live && event && live->poll(*event);
+  if (live == nullptr || event == nullptr) {
+    return 0;
+  }
+  if (is_ours(live)) {
+    return live->poll(*event);
+  }
+  *event = {MOSHI_LIVE_ERROR, MOSHI_ERROR_ARGUMENT, kForked, 0, 0};
+  return !std::exchange(live->told_of_fork, true);
 }
 
 moshi_status moshi_live_get_stats(
     const moshi_live* live,
     moshi_live_stats* stats) {
-  return guarded(__func__, live && stats, [&] {
+  return with_worker(__func__, live, stats, [&] {
     *stats = live->stats();
     return MOSHI_OK;
   });
 }
 
 void moshi_live_stop(moshi_live* live) {
-  if (live != nullptr) {
+  if (is_ours(live)) {
     live->stop();
   }
 }
 
 void moshi_live_close(moshi_live* live) {
-  delete live;
+  if (is_ours(live)) {
+    delete live;
+  }
 }

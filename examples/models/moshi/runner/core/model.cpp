@@ -115,6 +115,9 @@ Error Model::open_programs() {
   for (const ProgramSpec& spec : manifest.programs) {
     Result<std::unique_ptr<Program>> program = Program::open(spec);
     MOSHI_TRY(program.error());
+    if ((*program)->uses_xnnpack()) {
+      threads_.size_pool();
+    }
     opened.push_back(program->get());
     programs_.push_back({std::move(*program)});
   }

@@ -8,11 +8,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "bundle/manifest.h"
+#include "common/fork.h"
 #include "core/program.h"
 #include "core/threads.h"
 #include "core/tokenizer.h"
@@ -42,7 +42,7 @@ class Model {
   int threads() const {
     return threads_.count();
   }
-  Team* team() const {
+  Result<Team*> team() const {
     return threads_.team();
   }
   double load_ms() const {
@@ -62,7 +62,7 @@ class Model {
   Error open_programs();
 
   ThreadLease threads_; // before the programs, which must go first
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Loaded> programs_;
   double load_ms_ = 0;
 };

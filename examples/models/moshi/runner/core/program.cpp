@@ -15,6 +15,7 @@
 #include <cstring>
 #include <exception>
 #include <mutex>
+#include <new>
 
 #include <executorch/extension/data_loader/mmap_data_loader.h>
 #include <executorch/extension/tensor/tensor_ptr_maker.h>
@@ -258,6 +259,13 @@ Error Program::tie(Buffers& buffers, Arguments& arguments) const {
   return Error::Ok;
 }
 
+Program::~Program() {
+  if (is_parents()) {
+    // Left alone, since freeing it may wait for the parent's driver.
+    new (std::nothrow) auto(std::move(methods_));
+  }
+}
+
 Error Program::prepare() {
   // XNNPACK's process-wide workspace and weight cache each hold a lock through
   // every load and call, and no two of our programs have the same weights.
@@ -286,6 +294,13 @@ Error Program::prepare() {
 }
 
 Error Program::run(const Arguments& arguments, Team* team) {
+  if (is_parents()) {
+    return fail(
+        Error::NotSupported,
+        "%s runs on XNNPACK or an accelerator, which a forked child cannot "
+        "inherit; fork first, and open the model in each child",
+        spec_.path.c_str());
+  }
   const auto& [inputs, outputs] = arguments;
   const std::lock_guard<std::mutex> lock(turn_);
   const TeamScope scope(uses_xnnpack_ ? nullptr : team);

@@ -8,7 +8,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -17,6 +16,7 @@
 
 #include "bundle/manifest.h"
 #include "common/error.h"
+#include "common/fork.h"
 #include "core/buffer.h"
 #include "kernels/team.h"
 
@@ -36,6 +36,8 @@ class Program : private executorch::extension::Module {
   /// Maps the file. `spec` must outlive the program.
   static Result<std::unique_ptr<Program>> open(const ProgramSpec& spec);
 
+  ~Program() override;
+
   /// XNNPACK packs its weights here, which is slow. Programs may do it at once.
   Error prepare();
 
@@ -47,6 +49,10 @@ class Program : private executorch::extension::Module {
 
   const ProgramSpec& spec() const {
     return spec_;
+  }
+
+  bool uses_xnnpack() const {
+    return uses_xnnpack_;
   }
 
   bool same_file(const Program& other) const {
@@ -61,13 +67,19 @@ class Program : private executorch::extension::Module {
 
   Error inspect();
 
+  /// A delegate keeps the threads or the device of the process that loaded it.
+  bool is_parents() const {
+    return process_ != this_process() && (uses_xnnpack_ || accelerator_advice_);
+  }
+
   const ProgramSpec& spec_;
   std::pair<uint64_t, int64_t> file_; // its inode, and when it was written
   const char* accelerator_advice_ = nullptr; // null for the CPU alone
   bool uses_xnnpack_ = false;
   std::vector<executorch::runtime::TensorInfo> inputs_, outputs_;
   executorch::runtime::Method* method_ = nullptr;
-  std::mutex turn_;
+  const uint32_t process_ = this_process();
+  ForkSafeMutex turn_;
 };
 
 /// The linked ExecuTorch's version, if it is of an earlier release; else null.

@@ -31,14 +31,16 @@ Error TiedProgram::tie(size_t index, Buffers& buffers) {
 }
 
 Error TiedProgram::run() {
+  const Result<Team*> team = model_.team();
+  MOSHI_TRY(team.error());
   if (!window_) {
     const Recording recording(trace_.recording_folder(), spec());
-    MOSHI_TRY(program_->run(arguments_, model_.team()));
+    MOSHI_TRY(program_->run(arguments_, *team));
     return recording.error();
   }
   window_->before_run();
   MOSHI_TRY(trace_.write_inputs(spec(), window_->step()));
-  MOSHI_TRY(program_->run(arguments_, model_.team()));
+  MOSHI_TRY(program_->run(arguments_, *team));
   window_->after_run();
   return trace_.write_rows(spec());
 }

@@ -8,11 +8,14 @@
 #include "core/threads.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
+#include "common/fork.h"
 #include "core/memory.h"
 
 #if defined(__APPLE__)
@@ -41,10 +44,14 @@ uint32_t get_num_performant_cores();
 namespace moshi {
 namespace {
 
-std::mutex mutex;
+using executorch::extension::threadpool::get_threadpool;
+
+// None of these has a destructor: a model may be closed as the process exits.
+std::mutex& mutex = *new ForkSafeMutex;
 int holders = 0;
 int pool_size = 0;
-std::weak_ptr<Team> shared_team;
+Team* shared_team = nullptr;
+std::atomic<uint32_t> started_in{0}; // the process that has the threads
 
 /// 0 where the cores are not known to differ, as on x86.
 uint32_t fast_cores() {
@@ -69,13 +76,23 @@ int default_size() {
       std::clamp(fast > 0 ? std::min(fast, all) : all, 1u, kEnough));
 }
 
-Error start_threads(int size, std::shared_ptr<Team>& team) {
+/// ExecuTorch joins its pool's threads at exit, and would wait for ever for the
+/// parent's. Asked for the pool in a child, it abandons that one.
+void replace_inherited_pool() {
+  if (started_in != this_process()) {
+    get_threadpool();
+  }
+}
+
+/// A team of the parent's can be neither stopped nor freed, so it is left.
+Error start_threads(int size) {
   // ExecuTorch's pool aborts or hangs if a thread cannot start, and it begins
   // with one for each core.
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
   if (!has_room(0, stack_bytes(std::max(size, cores) + size))) {
     return fail(Error::MemoryAllocationFailed, "no room for threads");
   }
+  std::unique_ptr<Team> team;
   try {
     team = Team::start(size);
   } catch (const std::system_error& error) {
@@ -85,11 +102,15 @@ Error start_threads(int size, std::shared_ptr<Team>& team) {
         size,
         error.what());
   }
-  auto* pool = executorch::extension::threadpool::get_threadpool();
-  if (pool == nullptr) {
+  // ExecuTorch's operators ask for the pool even where they leave it asleep.
+  if (get_threadpool() == nullptr) {
     return fail(Error::Internal, "ExecuTorch cannot start its thread pool");
   }
-  pool->_unsafe_reset_threadpool(size);
+  if (started_in == 0) {
+    std::atexit(replace_inherited_pool); // runs before the pool's destructor
+  }
+  shared_team = team.release();
+  started_in = this_process();
   return Error::Ok;
 }
 
@@ -107,8 +128,6 @@ Error ThreadLease::acquire(int threads) {
   const std::lock_guard<std::mutex> lock(mutex);
   if (holders == 0) {
     pool_size = threads > 0 ? threads : default_size();
-    MOSHI_TRY(start_threads(pool_size, team_));
-    shared_team = team_;
   } else if (threads > 0 && threads != pool_size) {
     return fail(
         Error::InvalidArgument,
@@ -116,15 +135,34 @@ Error ThreadLease::acquire(int threads) {
         threads,
         pool_size);
   }
-  team_ = shared_team.lock();
+  if (holders == 0 || started_in != this_process()) {
+    MOSHI_TRY(start_threads(pool_size));
+  }
   ++holders;
   count_ = pool_size;
   return Error::Ok;
 }
 
+void ThreadLease::size_pool() const {
+  const std::lock_guard<std::mutex> lock(mutex);
+  get_threadpool()->_unsafe_reset_threadpool(count_);
+}
+
+Result<Team*> ThreadLease::team() const {
+  if (started_in != this_process()) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (started_in != this_process()) {
+      MOSHI_TRY(start_threads(count_));
+    }
+  }
+  return shared_team;
+}
+
 ThreadLease::~ThreadLease() {
   const std::lock_guard<std::mutex> lock(mutex);
-  holders -= count_ > 0;
+  if (count_ > 0 && --holders == 0 && started_in == this_process()) {
+    delete shared_team;
+  }
 }
 
 } // namespace moshi

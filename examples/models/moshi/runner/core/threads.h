@@ -7,15 +7,13 @@
 
 #pragma once
 
-#include <memory>
-
 #include "common/error.h"
 #include "kernels/team.h"
 
 namespace moshi {
 
 /// A model's hold on the process's threads: our team, and ExecuTorch's pool.
-/// Loaded programs point into the pool, so it can change size only while no
+/// Loaded programs point into the pool, so its size can change only while no
 /// model holds it.
 class ThreadLease {
  public:
@@ -31,12 +29,14 @@ class ThreadLease {
     return count_;
   }
 
-  Team* team() const {
-    return team_.get();
-  }
+  /// Gives ExecuTorch's pool that size too. It is the host's as well, so this
+  /// is only for a program that runs on it.
+  void size_pool() const;
+
+  /// In a forked child, the first call starts the threads again.
+  Result<Team*> team() const;
 
  private:
-  std::shared_ptr<Team> team_;
   int count_ = 0;
 };
 

@@ -8,12 +8,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "bundle/manifest.h"
 #include "bundle/tokenizer_file.h"
+#include "common/fork.h"
 #include "moshi.h"
 
 namespace moshi {
@@ -29,7 +29,7 @@ class BundleTokenizer {
 
  private:
   std::string path_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unique_ptr<TokenizerFile> model_;
 };
 

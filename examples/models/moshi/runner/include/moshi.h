@@ -37,8 +37,12 @@
  *
  * Threads: one thread at a time may use a session, but any thread may call
  * moshi_cancel. Different sessions may be used at once, also those of one
- * model; they share ExecuTorch's thread pool. moshi_pull runs the model, so
- * keep it out of an audio callback.
+ * model; they share the library's threads. moshi_pull runs the model, so keep
+ * it out of an audio callback.
+ *
+ * A child of fork() may use and close its parent's models and sessions. Three
+ * kinds it can only close, and running them gives an error: a session that
+ * another thread was using, a live one, and one on XNNPACK or an accelerator.
  *
  * No function throws or aborts on bad input. The structs are frozen: they
  * carry no size, so none will ever gain a field. New features are new calls.
