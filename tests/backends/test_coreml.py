@@ -6,6 +6,7 @@
 """Core ML bundles: lowered anywhere, evaluated by mil.py, and run on macOS alone."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -26,9 +27,9 @@ from examples.models.moshi.programs.schemes import PRESETS
 from examples.models.moshi.programs.window import Window
 
 from .. import oracle, seeded
-from ..conftest import assert_clean_failure, cli, runner
+from ..conftest import assert_clean_failure, build, call, cli, runner
 from . import mil
-from .relower import job_for
+from .relower import job_for, relower
 
 MIN_DB = 40
 on_macos = sys.platform == "darwin"
@@ -49,6 +50,23 @@ def demo(work):
         progress=lines.append,
     )
     return bundle, json.loads((bundle / "manifest.json").read_text())["programs"], lines
+
+
+@pytest.fixture(scope="module")
+def state(demo, work):
+    """The same, with the first shard's cache as Core ML's state."""
+    job = job_for(backend="coreml", quantize="none", attention="state")
+    bundle = relower(demo[0], "demo", work / "coreml-state", {"temporal_0": job.target})
+    return bundle, json.loads((bundle / "manifest.json").read_text())["programs"]
+
+
+@pytest.fixture(scope="module")
+def stand_in():
+    """An environment in which the runner finds coreml_stand_in.cpp."""
+    if on_macos:
+        pytest.skip("the runner has Core ML itself on macOS")
+    library = build("backends", "coreml-stand-in", []) / "libcoreml_stand_in.so"
+    return os.environ | {"LD_PRELOAD": str(library)}
 
 
 def plan(checkpoint, shards=None):
@@ -105,7 +123,8 @@ def temporal_db(folder, entry, eager, steps=None, scale=1.0):
     """Over more than two turns of the ring."""
     torch.manual_seed(0)
     pair = Pair(folder, entry, eager, {})
-    assert len(pair.model.state) == 2 * len(eager.module.transformer.layers)
+    rings = 2 * len(eager.module.transformer.layers)
+    assert len(pair.model.state) == (rings if pair.window.in_model else 0)
     return worst(
         pair.step(step, hidden=scale * torch.randn_like(eager.inputs["hidden"]))
         for step in steps or range(2 * pair.window.size + 3)
@@ -166,11 +185,17 @@ def test_the_decoder_matches_eager(demo):
         assert pair.step(step, output_codes=torch.randint(128, (1, 4))) > MIN_DB
 
 
-@pytest.fixture
-def first_shard(demo):
+def test_caches_are_inputs_by_default_and_may_then_be_long(demo):
+    assert {entry["window"]["rings"] for entry in of(demo[1], "temporal")} == {"inputs"}
+    assert job_for(backend="coreml", context=40000).context == 40000
+
+
+@pytest.fixture(params=["demo", "state"])
+def first_shard(request):
+    bundle, entries, *_ = request.getfixturevalue(request.param)
     checkpoint = open_model("demo")
     eager = load_program(checkpoint, plan(checkpoint, 2)["temporal_0"])
-    return demo[0], of(demo[1], "temporal")[0], eager
+    return bundle, of(entries, "temporal")[0], eager
 
 
 def test_step_zero_resets_the_state(first_shard):
@@ -301,10 +326,32 @@ def test_a_runner_without_core_ml_names_the_option(demo):
     assert_clean_failure(result, "temporal_0.pte", "Core ML", "-DMOSHI_COREML=ON")
 
 
+def test_a_runner_that_cannot_hold_state_refuses_such_a_bundle(demo, state, stand_in):
+    def run(bundle):
+        flags = ("--model_path", bundle, "--audio_path", EMBEDDED / "clip.wav")
+        return runner(*flags, env=stand_in | {"NO_STATE": "1"})
+
+    words = ("temporal_0.pte", 'attention "state"', 'attention "inputs"')
+    assert_clean_failure(run(state[0]), *words)
+    assert "cannot hold" not in run(demo[0]).stderr
+
+
+def test_one_that_can_opens_it_and_a_forked_child_leaves_it_alone(state, stand_in):
+    script = """
+import os, sys
+from examples.models.moshi import Model
+with Model(sys.argv[1]):
+    assert os.fork() == 0 or os.wait()[1] == 0
+"""
+    result = call(sys.executable, "-c", script, state[0], env=stand_in, timeout=300)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.skipif(not on_macos, reason="Core ML runs only on macOS")
-def test_core_ml_translates_the_clip_twice(demo):
+@pytest.mark.parametrize("rings", ["demo", "state"])
+def test_core_ml_translates_the_clip_twice(request, rings):
     clip = load_audio(EMBEDDED / "clip.wav")
-    with Session(demo[0], temperature=0) as session:
+    with Session(request.getfixturevalue(rings)[0], temperature=0) as session:
         first, second = session.run(clip), session.run(clip)
     assert first.text.strip() == (EMBEDDED / "clip.txt").read_text().strip()
     assert first.frames == second.frames and np.isfinite(first.audio).all()

@@ -26,7 +26,7 @@ class Backend:
     floats: str = "fp16"  # what an accelerator computes in
     head: str | None = None  # its scheme for the logits beside 4-bit layers, if another
     calibrated: bool = False  # quantized activations need their ranges beforehand
-    max_context: int = MAX_CONTEXT
+    max_state_context: int = MAX_CONTEXT
     choices: Mapping[str, tuple[str, ...]] = field(
         default_factory=dict
     )  # default first
@@ -54,10 +54,10 @@ BACKENDS = {
         CPU_BACKEND,
         Backend(
             "coreml",
-            ("state", "inputs"),
+            ("inputs", "state"),
             weights="{bits}w",
             head="8da8w",
-            max_context=2**15 - 1,  # it indexes its state with 16 bits
+            max_state_context=2**15 - 1,  # it indexes its state with 16 bits
             choices={"compute_units": ("all", "cpu_and_ne", "cpu_and_gpu", "cpu_only")},
             by_row=("all", "cpu_and_ne"),
         ),

@@ -13,6 +13,7 @@ from typing import Any
 from ..backends.records import backends_where
 from ..backends.target import CPU, Target, choose_target
 from ..common.errors import MoshiError, keyword
+from ..common.limits import MAX_CONTEXT
 from ..modules.config import Config
 from ..programs.schemes import PRESETS, SCHEMES, Quantization, choose_quantization
 
@@ -143,7 +144,8 @@ def make_job(options: Mapping[str, Any]) -> Job:
         **some("model output_dir revision lora codec_only codebooks"),
         **some("context guidance shards jobs"),
     )
-    most = target.record.max_context
+    in_state = target.attention == "state"
+    most = target.record.max_state_context if in_state else MAX_CONTEXT
     if job.context is not None and not 1 <= job.context <= most:
         raise MoshiError(
             f"{keyword('context')} must be from 1 to {most} frames, not {job.context}"

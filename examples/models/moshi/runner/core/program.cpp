@@ -30,6 +30,7 @@ using executorch::runtime::TensorInfo;
 
 constexpr const char* kMethod = "forward";
 constexpr char kXnnpack[] = "XnnpackBackend";
+constexpr char kCoreMl[] = "CoreMLBackend";
 
 struct Accelerator {
   const char* id;
@@ -44,7 +45,7 @@ constexpr Accelerator kAccelerators[] = {
      "-DMOSHI_QNN=ON, which Python's build has if QNN_SDK_ROOT is set",
      "check that the QNN SDK's libraries are on LD_LIBRARY_PATH, and that the "
      "bundle is for this chip and SDK"},
-    {"CoreMLBackend",
+    {kCoreMl,
      "Core ML",
      "-DMOSHI_COREML=ON, on macOS or for iOS",
      "it needs iOS 18 or macOS 15, and disk space to compile in"},
@@ -220,6 +221,7 @@ Error Program::inspect() {
     accelerator_advice_ = accelerator.to_load;
   }
   uses_xnnpack_ = meta->uses_backend(kXnnpack);
+  uses_core_ml_ = meta->uses_backend(kCoreMl);
   const size_t inputs = meta->num_inputs(), outputs = meta->num_outputs();
   if (inputs != spec_.inputs.size() || outputs != spec_.outputs.size()) {
     return mismatch(spec_, "its arguments");
@@ -290,7 +292,28 @@ Error Program::prepare() {
           [&] { return load_method(kMethod, nullptr, nullptr, &options); }),
       accelerator_advice_));
   method_ = methods_.at(kMethod).method.get();
-  return Error::Ok;
+  return uses_core_ml_ && spec_.has_state() ? try_state() : Error::Ok;
+}
+
+/// Core ML's delegate holds state only if it was compiled with the SDK of iOS
+/// 18 or macOS 15, which its version does not tell. Any other fails when it
+/// runs the program. A stream's mask hides the slot that this run writes.
+Error Program::try_state() {
+  Buffers zeros;
+  Arguments arguments;
+  MOSHI_TRY(tie(zeros, arguments));
+  arguments.outputs.clear();
+  const Error error = run(arguments, nullptr);
+  if (error != Error::Internal) {
+    return error;
+  }
+  return fail(
+      Error::NotSupported,
+      "%s was exported with the attention \"state\", and this runner cannot "
+      "hold Core ML's state (%s); export it with the attention \"inputs\", or "
+      "link an ExecuTorch that was built with Xcode 16 or newer",
+      spec_.path.c_str(),
+      LogCapture::reason(error));
 }
 
 Error Program::run(const Arguments& arguments, Team* team) {

@@ -66,6 +66,7 @@ class Program : private executorch::extension::Module {
       : Module(std::move(loader)), spec_(spec) {}
 
   Error inspect();
+  Error try_state();
 
   /// A delegate keeps the threads or the device of the process that loaded it.
   bool is_parents() const {
@@ -75,7 +76,7 @@ class Program : private executorch::extension::Module {
   const ProgramSpec& spec_;
   std::pair<uint64_t, int64_t> file_; // its inode, and when it was written
   const char* accelerator_advice_ = nullptr; // null for the CPU alone
-  bool uses_xnnpack_ = false;
+  bool uses_xnnpack_ = false, uses_core_ml_ = false;
   std::vector<executorch::runtime::TensorInfo> inputs_, outputs_;
   executorch::runtime::Method* method_ = nullptr;
   const uint32_t process_ = this_process();
