@@ -96,6 +96,23 @@ def test_the_weights_stay_compressed(bundle):
     assert max(floats) < DIM * DIM / 4
 
 
+def test_mimi_does_without_the_gelu_shader(tmp_path):
+    entry = lower(tmp_path, "decoder", accelerate="decoder")
+    names = {
+        op.name for graph in graphs(tmp_path / entry["file"]) for op in graph.chain
+    }
+    assert "aten.sigmoid.default" in names
+    assert not [name for name in names if "gelu" in name or "tanh" in name]
+    assert entry["other_operators"] == {"aten::sum": 1}  # of the codebooks' vectors
+
+
+def test_gelu_keeps_its_value_and_bounds_its_exponent(monkeypatch):
+    # A GPU need not give infinity for an overflow.
+    monkeypatch.setattr(torch, "sigmoid", lambda x: x.exp() / (x.exp() + 1))
+    x = torch.cat([torch.linspace(-20, 20, 401), torch.tensor([-1e4, 1e4])])
+    assert torch.allclose(vulkan._gelu(x), nn.functional.gelu(x), atol=1e-3)
+
+
 def test_attention_on_the_cpu_cuts_a_layer_in_two(tmp_path):
     entry = lower(tmp_path, "temporal_0", attention="kernel", quantize="int8")
     assert entry["delegate_calls"] == 2

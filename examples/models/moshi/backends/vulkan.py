@@ -79,7 +79,9 @@ def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     # differs by GPU, and a ring that changed its storage would be a copy.
     partitioner = VulkanPartitioner({"texture_limits": (0, 0, 0)})
     exported = torch.export.export(program.module, program.arguments())
-    exported = exported.run_decompositions({torch.ops.aten.elu.default: _elu})
+    exported = exported.run_decompositions(
+        {torch.ops.aten.elu.default: _elu, torch.ops.aten.gelu.default: _gelu}
+    )
     # Our modules are fused already. Looking for patterns would double the time, and the
     # one for attention reads only up to the slot that it writes, so it cannot wrap.
     patterns = dict(fusable_patterns)
@@ -99,3 +101,9 @@ def lower(program: Program, target: Target) -> ExecutorchProgramManager:
 def _elu(x: Tensor, *defaults: float) -> Tensor:
     """The delegate has none, which would cut a program at every convolution."""
     return x.relu() + (x.clamp(max=0).exp() - 1)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """The delegate's formula, but bounded: its own tanh overflows to NaN on Mali."""
+    near = x.clamp(-6.0, 6.0)  # beyond these, the gate is 0 or 1
+    return x * torch.sigmoid(near * (near * near * 0.0713548 + 1.5957691))
