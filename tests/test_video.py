@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from examples.models.moshi import MoshiError, load_audio
+from examples.models.moshi import MoshiError, Output, Session, load_audio
 from examples.models.moshi.cli.run import run_file
 from examples.models.moshi.common import timeline
 from examples.models.moshi.common.audio_out import KINDS
@@ -43,6 +43,13 @@ def times(demo, saved, tmp_path):
 def test_words_are_on_the_files_clock(times, clip, name):
     make, starts = FILES[name]
     assert times(make(clip)) == near(*starts)
+
+
+def test_the_python_api_keeps_the_clock_too(demo, saved, clip, monkeypatch):
+    monkeypatch.setattr(timeline, "LONGEST_SILENCE", 2.0)
+    with Session(demo, temperature=0) as session:
+        words = Output.join(session.stream_file(saved(film([(300, clip)])))).words
+    assert [word.start for word in words] == near(300)
 
 
 def test_one_early_packet_shifts_nothing(times, clip):

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.audio import open_audio
 from ..common.bundle import read_manifest
 from ..common.errors import MoshiError
 from ..common.results import Output, Samples, Scores, Stats, Word
@@ -226,6 +227,14 @@ class Session:
             yield from self.pull()
         self.finish()
         yield from self.pull()
+
+    @typed
+    def stream_file(
+        self, path: str | Path, *, track: int | str | None = None
+    ) -> Iterator[Output]:
+        """`stream` for an audio or video file, with word times on the file's clock."""
+        with open_audio(path, self.sample_rate, track) as audio:
+            yield from audio.through(self.stream)
 
     async def astream(
         self, chunks: AsyncIterable[Chunk] | Iterable[Chunk]
