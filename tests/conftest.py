@@ -237,8 +237,11 @@ def program(request, sanitized):
 @pytest.fixture(scope="session")
 def stored(tmp_path_factory):
     """Three bundles that fd85c8c wrote, their inputs, and what its runner gave."""
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(RELEASED / "files.tar.xz") as archive:
+    return unpack_release(RELEASED.name, tmp_path_factory.mktemp("released"))
+
+
+def unpack_release(commit, folder):
+    with tarfile.open(RELEASED.parent / commit / "files.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 

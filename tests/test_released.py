@@ -5,7 +5,7 @@
 
 """What a release wrote still opens, and what was written against it still works.
 
-Everything in released/fd85c8c was made by that commit, and is never made again.
+Everything in released/COMMIT was made by that commit, and is never made again.
 """
 
 import json
@@ -14,10 +14,10 @@ import sys
 import pytest
 import soundfile
 
-from examples.models.moshi import Session, bundle_info, load_audio
+from examples.models.moshi import Session, bundle_info, check_bundle, load_audio
 
 from . import oracle
-from .conftest import RELEASED, ROOT, call, cli, run_greedily
+from .conftest import RELEASED, ROOT, call, cli, run_greedily, unpack_release
 from .released import surface
 
 WORDS = "three one four zero seven nine"
@@ -54,6 +54,19 @@ def test_a_float_bundle_gives_the_frames_that_it_did(stored, name, flags):
     record = json.loads((stored / f"{name}.json").read_text())
     assert ours["frames"] == record["frames"] and len(record["frames"]) > 12
     assert ours["end_of_turn"] == pytest.approx(record["end_of_turn"], abs=1e-4)
+
+
+def test_bundles_of_format_2_give_what_they_did(stored, tmp_path):
+    folder = unpack_release("2dbb676", tmp_path)
+    voice = ("--token_ids", "260,7 261 9,270", "--voice", folder / "voice.safetensors")
+    for name, flags, same in [
+        ("demo", ("--audio_path", stored / "clip.wav"), "words"),
+        ("tts", voice, "frames"),
+    ]:
+        assert bundle_info(folder / name)["format_version"] == 2
+        assert check_bundle(folder / name)
+        record = json.loads((folder / f"{name}.json").read_text())
+        assert run_greedily(folder / name, *flags)[0][same] == record[same] != []
 
 
 def test_a_code_file_decodes_whole_and_is_written_the_same(stored, tmp_path):
