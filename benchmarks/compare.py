@@ -23,12 +23,12 @@ from typing import Any
 import psutil
 
 from examples.models.moshi.cli.bench import bench, plot
-from examples.models.moshi.common.info import bundle_info
+from examples.models.moshi.common.bundle.info import bundle_info
 
 MODELS = ("hibiki-1b", "moshi-7b", "stt-1b", "tts-0.75b", "tts-1.6b")
 _SEED = """
 import sys, pathlib
-from tests import published, seeded
+from testbed import published, seeded
 seeded.write_checkpoint(pathlib.Path(sys.argv[1]), published.MODELS[sys.argv[2]][0])
 """
 

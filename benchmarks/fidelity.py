@@ -11,7 +11,7 @@ from pathlib import Path
 from examples.models.moshi import Session, bundle_info, export
 from examples.models.moshi.pipeline.verify import verify
 from examples.models.moshi.programs.schemes import PRESETS
-from tests import speech
+from testbed import speech
 
 UTTERANCES = 500
 

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from examples.models.moshi import Session
-from tests import speech
+from testbed import speech
 
 THREADS = 2
 WARMUP = 10

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from tests import speech
+from testbed import speech
 
 _WARMUP = 10
 _FRAME = 1920
@@ -47,7 +47,7 @@ def pytorch(checkpoint: Path, threads: int, frames: int) -> dict[str, float]:
     """
     import torch
 
-    from tests import oracle
+    from testbed import oracle
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
@@ -73,7 +73,7 @@ def _pytorch_speech(info: Any, frames: int) -> dict[str, float]:
     """Every codebook, and no guidance. A model that needs a voice gets 10 s of one."""
     from moshi.models.tts import TTSModel
 
-    from tests import seeded
+    from testbed import seeded
 
     tts = TTSModel.from_checkpoint_info(info, n_q=info.lm_config["n_q"])
     lead = tts.delay_steps + max(tts.lm.delays)

@@ -30,7 +30,7 @@ import sphn
 from prometheus_client.parser import text_string_to_metric_families
 
 from examples.models.moshi import load_audio
-from examples.models.moshi.common.bundle import read_manifest
+from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.common.source import EMBEDDED
 
 FRAME, FRAME_SECONDS, RATE = 1920, 0.08, 24000

@@ -30,13 +30,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from examples.models.moshi import Session, bundle_info, export
 from examples.models.moshi.checkpoint.reader import Checkpoint, open_checkpoint
-from examples.models.moshi.common.audio_out import create_audio
+from examples.models.moshi.common.audio.writing import create_audio
 from examples.models.moshi.pipeline.job import Job, make_job
 from examples.models.moshi.pipeline.recording import record_inputs
 from examples.models.moshi.programs.layers import assign_roles
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
-from tests import published, seeded, speech
+from testbed import published, seeded, speech
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # `seconds` is of calibration audio.

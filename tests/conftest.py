@@ -24,14 +24,14 @@ import torch
 from filelock import FileLock
 
 from examples.models.moshi import export, runner_path
-from examples.models.moshi.common.bundle import read_manifest
-from examples.models.moshi.common.checksums import file_entry, manifest_checksum
+from examples.models.moshi.common.bundle.checksums import file_entry, manifest_checksum
+from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.runtime import native
+from testbed import seeded, speech
 
-from . import seeded, speech
-from .family import Family
-from .sharing import donate, share_programs
+from .support.family import Family
+from .support.sharing import donate, share_programs
 
 ROOT = Path(__file__).parent.parent
 RELEASED = ROOT / "tests/released/fd85c8c"
@@ -206,7 +206,7 @@ def build(project, name, options):
     folder = ROOT / "build" / name
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "build.lock"), _all_cores():
-        native.build_project(ROOT / "tests" / project, folder, options)
+        native.build_project(ROOT / "tests/runner" / project, folder, options)
     return folder
 
 

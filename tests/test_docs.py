@@ -6,7 +6,6 @@
 """The docs' examples run, and their links lead somewhere."""
 
 import re
-import shlex
 import shutil
 import sys
 
@@ -16,29 +15,16 @@ import soundfile
 from examples.models.moshi import cli
 from examples.models.moshi.cli import export
 from examples.models.moshi.common.source import EMBEDDED
+from testbed import seeded
 
-from . import seeded
 from .conftest import ROOT, call
+from .support.pages import blocks, commands
 
 PAGES = [
     ROOT / "README.md",
     *ROOT.glob("docs/*.md"),
     ROOT / "examples/models/moshi/README.md",
 ]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def commands(page):
-    """The arguments of each `executorch-moshi` line in the page's examples."""
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [
-        shlex.split(line, comments=True)[1:]
-        for line in lines
-        if line.startswith("executorch-moshi ")
-    ]
 
 
 @pytest.fixture

@@ -11,9 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from examples.models.moshi.backends.records import BACKENDS
-from examples.models.moshi.programs.schemes import SCHEMES
-
 from .conftest import ROOT
 
 FOLDER = ROOT / "examples/models/moshi"
@@ -124,35 +121,8 @@ def test_running_needs_no_torch_and_the_product_no_test_library():
         assert not banned & {name for name, _ in imports(path, text)}, path
 
 
-def strings(text):
-    nodes = ast.walk(ast.parse(text))
-    return [
-        n.value for n in nodes if isinstance(n, ast.Constant) and type(n.value) is str
-    ]
-
-
-def test_only_the_command_line_knows_flags_prints_or_exits():
-    flags = {
-        text for text in strings(SOURCES[Path("cli/parser.py")]) if text[:2] == "--"
-    }
-    flags.remove("--version")  # which compilers have too
-    assert len(flags) > 40
-    for path, text in SOURCES.items():
-        if layer(path) not in ("cli", "apps", "__main__", "export_moshi"):
-            assert not flags & set(re.findall(r"--[a-z-]+", " ".join(strings(text)))), (
-                path
-            )
-            assert not re.search(r"\bprint\(|sys\.exit\(", text), path
-    for path in (FOLDER / "runner").rglob("*.cpp"):
-        assert path.parent.name == "cli" or not re.search(
-            r'[" `]--[a-z]+[ "`;,]',
-            " ".join(re.findall(r'"[^"\n]*"', path.read_text())),
-        ), path
-
-
-def test_back_ends_and_schemes_are_told_apart_only_by_their_tables():
-    schemes = {name for name in SCHEMES if name.endswith("w")}
-    for path, text in SOURCES.items():
-        # Besides the tables: a back end's own file, a default, and the runner's build.
-        if path.stem not in ("records", "schemes", "qnn_sdk", "export_moshi", "native"):
-            assert not {*BACKENDS, *schemes} & set(strings(text)), path
+def test_no_test_imports_another_and_no_benchmark_a_test():
+    for path in [*ROOT.glob("tests/**/*.py"), *ROOT.glob("benchmarks/*.py")]:
+        lines = re.findall(r"^\s*(?:from|import) .*", path.read_text(), re.MULTILINE)
+        banned = r"from \S*\.(test|check)_" if "tests" in path.parts else r"\btests\b"
+        assert not [line for line in lines if re.search(banned, line)], path

@@ -12,8 +12,7 @@ import torch
 from examples.models.moshi import Session, export
 from examples.models.moshi.checkpoint import mimi_weights
 from examples.models.moshi.checkpoint.reader import open_checkpoint
-
-from . import oracle, published, seeded, speech
+from testbed import oracle, published, seeded, speech
 
 # The true codec, with the least language model that reads and writes 8 codebooks.
 CONFIG = {

@@ -10,8 +10,7 @@ import torch
 
 from examples.models.moshi.checkpoint import weights
 from examples.models.moshi.checkpoint.reader import open_checkpoint
-
-from . import oracle
+from testbed import oracle
 
 
 @pytest.mark.parametrize(("extra_context", "matches"), [(0, True), (1, False)])

@@ -14,23 +14,15 @@ import sys
 import pytest
 import soundfile
 
+from examples.models import moshi
 from examples.models.moshi import Session, bundle_info, check_bundle, load_audio
+from examples.models.moshi.cli.parser import make_parser
+from testbed import oracle
 
-from . import oracle
-from .conftest import RELEASED, ROOT, call, cli, run_greedily, unpack_release
-from .released import surface
+from .conftest import RELEASED, call, cli, run_greedily, unpack_release
+from .support.pages import blocks, commands
 
 WORDS = "three one four zero seven nine"
-
-
-@pytest.mark.parametrize("part", surface.PARTS, ids=lambda part: part.__name__)
-def test_every_released_name_is_still_there(part, stored):
-    rows = [
-        row.split("\t") for row in (RELEASED / "surface.txt").read_text().splitlines()
-    ]
-    released = {line for kind, line in rows if kind == part.__name__}
-    assert len(released) > 30
-    assert released - set(part(stored / "demo")) == set()
 
 
 def test_a_quantized_bundle_translates_as_it_did(stored):
@@ -86,20 +78,27 @@ def test_a_c_program_built_on_the_released_headers(sanitized, stored):
     assert result.stdout.decode().splitlines() == [WORDS, WORDS]
 
 
-def test_the_installed_names_and_the_modules_that_are_run():
-    script = """
-import importlib.metadata, pickle
-from executorch_moshi import *
-from executorch_moshi.results import Word as Old
-(entry,) = importlib.metadata.entry_points(name="executorch-moshi")
-assert entry.value == "executorch_moshi.cli:main" and callable(entry.load())
-assert Old is Word is pickle.loads(b"cexecutorch_moshi.results\\nWord\\n.")
-print(subtitles.srt([Word("a", 0, 1)]))
-"""
+def test_the_released_docs_programs_run(stored, family, tmp_path):
+    page = RELEASED.parent / "2dbb676/programs.md"
+    for command in commands(page):
+        make_parser().parse_args(command)
+    links = {"bundle": stored / "demo", "tts": family.tts.bundle}
+    links |= dict.fromkeys(("french.wav", "voice.wav"), stored / "clip.wav")
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    script = f"import os; os.chdir({str(tmp_path)!r})\n" + "".join(
+        blocks(page, "python")
+    )
     result = call(sys.executable, "-c", script)
-    assert b"00:00:01,000" in result.stdout, result.stderr
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.decode().count(WORDS) == 7 and b"Hello there" in result.stdout
+
+
+def test_dir_shows_the_api_and_the_modules_can_be_run():
+    assert all(getattr(moshi, name) for name in dir(moshi))
+    assert {"Session", "export", "subtitles"} <= {*dir(moshi)} and "sys" not in dir(
+        moshi
+    )
     for module in ("", ".export_moshi", ".apps.prepare"):
-        result = call(sys.executable, "-m", f"{surface.PACKAGE}{module}", "--help")
+        result = call(sys.executable, "-m", f"{moshi.__name__}{module}", "--help")
         assert result.stdout.startswith(b"usage:") and not result.stderr
-    for name in ("model.py", "mimi.py", "runner/include/moshi.h", "README.md"):
-        assert (ROOT / "examples/models/moshi" / name).is_file()

@@ -65,7 +65,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--test-data",
         type=Path,
-        default=ROOT / "tests/data",
+        default=ROOT / "testbed/data",
         help="folder for the held-out takes",
     )
     return parser.parse_args()

@@ -9,7 +9,7 @@ import os
 
 import pytest
 
-from .. import delivery
+from ..support import delivery
 from .support import attempt, run
 
 ENVIRONMENT = os.environ | {"LC_ALL": "C.UTF-8", "no_proxy": "127.0.0.1"}

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from .. import folders
+from ..support import folders
 from .support import ROOT, attempt, run
 
 IMPORT = """

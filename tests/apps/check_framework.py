@@ -11,10 +11,9 @@ import shutil
 
 import pytest
 
-from .. import delivery
+from ..support import delivery
 from .android.stand_ins import write_stand_ins
-from .check_android import ANDROID, link
-from .support import BUILD, ROOT, attempt, examples, run
+from .support import ANDROID, BUILD, ROOT, attempt, examples, link, run
 
 HERE = ROOT / "tests/apps/android"
 JARS = BUILD / "maven"

@@ -10,7 +10,7 @@ import tarfile
 import pytest
 from filelock import FileLock
 
-from .. import delivery
+from ..support import delivery
 from .core import Core
 from .support import APPS, BUILD, JNI, ROOT, run
 

@@ -57,3 +57,21 @@ def run(*command, **options):
     result = attempt(*command, **options)
     assert result.returncode == 0, result.stdout
     return result.stdout
+
+
+ANDROID = APPS / "android"
+FRAMEWORK = "/usr/share/android-framework-res/framework-res.apk"
+
+
+def link(module, package, folder, *flags):
+    """Gradle supplies the package, so the source manifest has none."""
+    manifest = (module / "src/main/AndroidManifest.xml").read_text()
+    copy = folder / "AndroidManifest.xml"
+    copy.write_text(manifest.replace("<manifest ", f'<manifest package="{package}" '))
+    if (resources := module / "src/main/res").exists():
+        run("aapt2", "compile", "--dir", resources, "-o", folder / "resources.zip")
+        flags += (folder / "resources.zip", "--java", folder)
+    return attempt(
+        *("aapt2", "link", "-I", FRAMEWORK, "--manifest", copy),
+        *("--min-sdk-version", "28", "-o", folder / "linked.apk", *flags),
+    )

@@ -19,8 +19,8 @@ from examples.models.moshi import Model, Session, export
 from examples.models.moshi.cli.verify import format_report
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.verify import verify
+from testbed import oracle, seeded
 
-from .. import oracle, seeded
 from ..conftest import assert_clean_failure, cli, runner
 
 CLIP = EMBEDDED / "clip.wav"

@@ -30,8 +30,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from examples.models.moshi.server import turns
 from examples.models.moshi.server.settings import Settings
 
-from .. import films
 from ..conftest import assert_clean_failure, cli
+from ..support import films
 from .support import (
     CLIP,
     FRAME,

@@ -17,8 +17,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from examples.models.moshi import Session, load_audio, subtitles
 from examples.models.moshi.cli.run import run_file
+from testbed import speech
 
-from .. import films, speech
+from ..support import films
 from .support import (
     CLIP,
     NO_TAIL,

@@ -5,18 +5,15 @@
 
 """Kyutai's streaming speech models on ExecuTorch. docs/python.md describes this API."""
 
-import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .common import subtitles
-    from .common.audio import load_audio
-    from .common.bundle import check_bundle
+    from .common.audio.reading import load_audio
+    from .common.bundle.info import bundle_info
+    from .common.bundle.manifest import check_bundle
     from .common.errors import Cancelled, MoshiError
-    from .common.info import bundle_info
     from .common.results import Output, Scores, Stats, Word
     from .export_moshi import export
     from .runtime.live import Live
@@ -47,47 +44,26 @@ __all__ = [
 _HOMES = (
     "common.errors",
     "runtime.native",
-    "common.bundle",
-    "common.info",
+    "common.bundle.manifest",
+    "common.bundle.info",
     "common.results",
     "runtime.session",
     "runtime.model",
     "runtime.live",
-    "common.audio",
+    "common.audio.reading",
     "export_moshi",
 )
-# Released programs and their pickles name these without the layer.
-_SHORT_PATHS = {
-    f"{__name__}.{name}": f"{__name__}.{layer}.{name}"
-    for layer, names in (
-        ("common", ("audio", "errors", "info", "results", "subtitles")),
-        ("runtime", ("live", "native", "session")),
-    )
-    for name in names
-}
 
 
 def __getattr__(name: str) -> Any:
     # On demand, because `python -m` warns if its module is already imported.
-    if f"{__name__}.{name}" in _SHORT_PATHS:
-        return import_module(f"{__name__}.{name}")
-    if name in __all__:
-        for module in (import_module(f".{home}", __name__) for home in _HOMES):
-            if hasattr(module, name):
-                return getattr(module, name)
+    if name == "subtitles":
+        return import_module(".common.subtitles", __name__)
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f".{home}", __name__), name):
+            return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-class _ShortPathImporter:
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        loader: Any = self
-        return ModuleSpec(name, loader) if name in _SHORT_PATHS else None
-
-    def create_module(self, _: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(_SHORT_PATHS[module.__name__])
-
-
-sys.meta_path.append(_ShortPathImporter())
+def __dir__() -> list[str]:
+    return __all__

@@ -13,7 +13,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from ..common.audio import load_audio
+from ..common.audio.reading import load_audio
 from ..common.errors import MoshiError
 from ..common.source import EMBEDDED
 from ..export_moshi import export

@@ -14,11 +14,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from safetensors.numpy import save_file
 
-from ..common.audio import load_audio
-from ..common.audio_out import create_audio
-from ..common.bundle import bundle_files, read_manifest
+from ..common.audio.reading import load_audio
+from ..common.audio.writing import create_audio
+from ..common.bundle.info import bundle_info
+from ..common.bundle.manifest import bundle_files, read_manifest
 from ..common.errors import MoshiError
-from ..common.info import bundle_info
 from ..common.outputs import Outputs, check_distinct
 from ..common.source import EMBEDDED
 from ..runtime import voices

@@ -17,12 +17,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..common.audio import open_audio
-from ..common.audio_out import create_audio
-from ..common.bundle import bundle_files
+from ..common.audio.reading import open_audio
+from ..common.audio.writing import create_audio
+from ..common.bundle.info import bundle_info
+from ..common.bundle.manifest import bundle_files
 from ..common.errors import MoshiError
 from ..common.files import input_name, open_input
-from ..common.info import bundle_info
 from ..common.limits import MAX_CODEBOOKS
 from ..common.outputs import check_distinct, whole_file
 from ..common.results import Samples

@@ -8,9 +8,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..common.bundle import bundle_files, check_bundle
+from ..common.bundle.info import bundle_info
+from ..common.bundle.manifest import bundle_files, check_bundle
 from ..common.errors import MoshiError
-from ..common.info import bundle_info
 from ..common.outputs import check_distinct
 from ..programs.schemes import PRESETS, SCHEMES, schemes_for
 from .console import reporter

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..common.audio_out import KINDS, kind_of
-from ..common.bundle import read_manifest
+from ..common.audio.writing import KINDS, kind_of
+from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError
 from ..common.files import input_name
 from ..common.outputs import Named, Outputs

@@ -15,7 +15,7 @@ from typing import TextIO, TypeVar
 
 from tqdm import tqdm
 
-from ..common.audio import Audio
+from ..common.audio.reading import Audio
 
 T = TypeVar("T")
 _BAR = "{percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s, {remaining} left"

@@ -7,7 +7,7 @@
 
 from tqdm import tqdm
 
-from ..common.download import download
+from ..common.bundle.download import download
 from .console import say
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..common import subtitles
-from ..common.audio import Audio, open_audio
-from ..common.audio_out import KINDS, open_encoder
-from ..common.bundle import bundle_files, read_manifest
+from ..common.audio.reading import Audio, open_audio
+from ..common.audio.writing import KINDS, open_encoder
+from ..common.bundle.manifest import bundle_files, read_manifest
 from ..common.errors import MoshiError
 from ..common.files import explained, input_name, stdin_lines
 from ..common.outputs import check_distinct

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common.bundle import MANIFEST
+from ..common.bundle.manifest import MANIFEST
 from ..common.errors import MoshiError
 from ..common.source import EMBEDDED
 from ..common.version import VERSION

@@ -8,7 +8,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..common.bundle import bundle_files
+from ..common.bundle.manifest import bundle_files
 from ..common.errors import MoshiError
 from ..common.outputs import Named, check_distinct
 from ..common.source import EMBEDDED, Source

@@ -3,10 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The runner's limits, so that export never writes what it would refuse.
-
-tests/test_shared_rules.py holds each one against the C++.
-"""
+"""The runner's limits, so that export never writes what it would refuse."""
 
 MAX_FILE_BYTES = 16 << 20  # of JSON
 MAX_SIZE = 1 << 20  # of any width, vocabulary, frame or rate

@@ -19,8 +19,8 @@ from typing import Any
 from ..backends.records import CPU_BACKEND
 from ..backends.target import Target
 from ..checkpoint.reader import Checkpoint
-from ..common.audio import open_audio
-from ..common.bundle import MANIFEST
+from ..common.audio.reading import open_audio
+from ..common.bundle.manifest import MANIFEST
 from ..programs.plan import ProgramSpec
 from ..programs.schemes import PRESETS
 from ..runtime.session import Session

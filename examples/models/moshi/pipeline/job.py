@@ -48,7 +48,7 @@ class Sample:
                 f"to come; {keyword('quantize', 'none')} needs neither"
             )
         if self.audio:
-            from ..common.audio import load_audio
+            from ..common.audio.reading import load_audio
 
             for path in self.audio:
                 if path == "-" or not load_audio(path).any():

@@ -15,8 +15,8 @@ from typing import Any
 
 from ..checkpoint.lora import MergedTensors
 from ..checkpoint.reader import Checkpoint, Codec
-from ..common.bundle import FORMAT_VERSION, MANIFEST
-from ..common.checksums import file_entry, manifest_checksum
+from ..common.bundle.checksums import file_entry, manifest_checksum
+from ..common.bundle.manifest import FORMAT_VERSION, MANIFEST
 from ..programs.plan import ProgramSpec
 from ..programs.program import VOICE_ROWS
 from ..programs.schemes import Quantization

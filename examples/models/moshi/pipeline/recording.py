@@ -18,7 +18,7 @@ import numpy as np
 
 from ..backends.target import CPU
 from ..checkpoint.reader import Checkpoint
-from ..common.audio import load_audio
+from ..common.audio.reading import load_audio
 from ..common.bar import Bar
 from ..common.results import Samples
 from ..programs.plan import ProgramSpec

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..common.bundle import staged_bundle
+from ..common.bundle.manifest import staged_bundle
 from ..common.errors import MoshiError, Worded, keyword
 from ..programs.schemes import SCHEMES
 from .job import Job

@@ -22,10 +22,10 @@ import torch
 
 from ..checkpoint.reader import Checkpoint, Codec, open_model
 from ..checkpoint.shapes import lm_shapes
-from ..common.audio import load_audio
-from ..common.bundle import read_manifest
+from ..common.audio.reading import load_audio
+from ..common.bundle.info import bundle_info
+from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError, Worded, keyword
-from ..common.info import bundle_info
 from ..common.source import EMBEDDED
 from ..programs.schemes import SCHEMES
 from ..runtime.session import Session

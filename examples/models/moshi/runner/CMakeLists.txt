@@ -13,7 +13,6 @@ project(moshi_runner CXX)
 
 option(MOSHI_WERROR "Treat warnings as errors" OFF)
 option(MOSHI_SANITIZE "Build with ASan and UBSan" OFF)
-option(MOSHI_FIND_SENTENCEPIECE "No effect: every build takes text" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..common.bundle import read_manifest
+from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError, keyword
 from ..common.files import read_small_file
 from ..common.results import Samples

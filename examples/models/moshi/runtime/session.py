@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..common.audio import open_audio
-from ..common.bundle import read_manifest
+from ..common.audio.reading import open_audio
+from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError
 from ..common.results import Output, Samples, Scores, Stats, Word
 from ..common.typed import typed

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..common.audio import load_audio
+from ..common.audio.reading import load_audio
 from ..common.errors import MoshiError
 from ..common.results import Samples
 from ..common.source import Source

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common.bundle import MANIFEST, read_manifest
+from ..common.bundle.manifest import MANIFEST, read_manifest
 from ..common.errors import MoshiError, keyword
 from ..runtime.model import Model
 from ..runtime.session import Session

@@ -20,7 +20,7 @@ import soxr
 from aiohttp import web
 
 from ..common import subtitles
-from ..common.audio_out import as_16_bits
+from ..common.audio.writing import as_16_bits
 from ..common.results import Output, Word
 from ..common.source import EMBEDDED
 from .catalog import TASKS

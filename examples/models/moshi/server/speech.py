@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..common.audio_out import AudioEncoder, as_16_bits
+from ..common.audio.writing import AudioEncoder, as_16_bits
 from .jobs import EVENTS, Job, event
 from .refusal import Refusal, choice, number, seed, string
 from .stream import Steps, Stream

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from itertools import accumulate
 from typing import IO, Any
 
-from ..common.audio import Audio, open_audio
+from ..common.audio.reading import Audio, open_audio
 from ..common.errors import MoshiError, Worded
 from ..common.results import Output
 from .refusal import Refusal, shown, string

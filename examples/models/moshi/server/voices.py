@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..common.audio import open_audio
+from ..common.audio.reading import open_audio
 from ..common.errors import MoshiError, keyword
 from .refusal import Refusal, shown
 

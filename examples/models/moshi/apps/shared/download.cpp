@@ -6,7 +6,8 @@
  */
 
 // All of a download but HTTP, which each phone's own library does.
-// docs/delivery.md has the rules, and common/download.py keeps the same ones.
+// docs/delivery.md has the rules, and common/bundle/download.py keeps the same
+// ones.
 
 #include <strings.h>
 

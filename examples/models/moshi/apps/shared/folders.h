@@ -7,7 +7,7 @@
 
 // What an import and a download share: a bundle is gathered beside its place,
 // and moved there only when it is whole. docs/delivery.md has the rules, and
-// common/bundle.py keeps the same ones.
+// common/bundle/manifest.py keeps the same ones.
 
 #pragma once
 

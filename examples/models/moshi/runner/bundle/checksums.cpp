@@ -45,7 +45,8 @@ void put_text(std::string& out, const std::string& text) {
   out += text;
 }
 
-/// What the values are, whatever their layout. common/checksums.py is the same.
+/// What the values are, whatever their layout. common/bundle/checksums.py is
+/// the same.
 void put_json(std::string& out, const Json& json, bool top) {
   if (json.type == Json::Type::Number) {
     // Not the double, whose last bit depends on the parser.

@@ -75,7 +75,7 @@ struct VoiceSpec {
   int heads;
 };
 
-/// What a model and one stream need. common/info.py makes the same sum.
+/// What a model and one stream need. common/bundle/info.py makes the same sum.
 struct Memory {
   int64_t mapped; // weights that the system can drop, and read again
   int64_t copied; // weights that a delegate keeps in a form of its own

@@ -29,7 +29,7 @@ set_property(
 )
 if(MOSHI_EXECUTORCH_VERSION)
   set_property(
-    SOURCE "${_moshi_runner}/core/program.cpp"
+    SOURCE "${_moshi_runner}/core/loaded_program.cpp"
     APPEND
     PROPERTY COMPILE_DEFINITIONS
              MOSHI_EXECUTORCH_VERSION="${MOSHI_EXECUTORCH_VERSION}"

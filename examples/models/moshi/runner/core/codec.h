@@ -11,7 +11,7 @@
 #include <cstdint>
 
 #include "bundle/manifest.h"
-#include "core/programs.h"
+#include "core/stream_programs.h"
 
 namespace moshi {
 

@@ -14,7 +14,7 @@
 #include "core/codec.h"
 #include "core/language_model.h"
 #include "core/model.h"
-#include "core/programs.h"
+#include "core/stream_programs.h"
 #include "core/tokenizer.h"
 #include "core/voice_cache.h"
 #include "moshi.h"

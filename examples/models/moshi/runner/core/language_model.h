@@ -12,8 +12,8 @@
 
 #include "bundle/manifest.h"
 #include "core/delay_line.h"
-#include "core/programs.h"
 #include "core/sampler.h"
+#include "core/stream_programs.h"
 #include "moshi.h"
 
 namespace moshi {

@@ -13,7 +13,7 @@
 
 #include "bundle/manifest.h"
 #include "common/fork.h"
-#include "core/program.h"
+#include "core/loaded_program.h"
 #include "core/threads.h"
 #include "core/tokenizer.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "bundle/manifest.h"
-#include "core/programs.h"
+#include "core/stream_programs.h"
 #include "kernels/ring_attention.h"
 
 namespace moshi {

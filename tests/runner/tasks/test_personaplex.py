@@ -1,0 +1,148 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""PersonaPlex's prompts.
+
+NVIDIA's code is not an oracle here. The token sequence is written out from a reading of
+it, and forced through Kyutai's `LMGen`.
+"""
+
+import shutil
+
+import numpy as np
+import pyloudnorm
+import pytest
+import soundfile
+import torch
+from moshi.models import LMGen
+
+from examples.models.moshi import MoshiError, Session
+from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.common.bundle.manifest import read_manifest
+from examples.models.moshi.pipeline.manifest import write_attribution
+from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.programs.schemes import PRESETS
+from examples.models.moshi.runtime import voices
+from testbed import oracle, speech
+
+PAD, SILENCE, TONE = 3, [948, 243], [430, 1268]
+GAP = 6 * [[PAD, *SILENCE]]
+ROLE = "Be a chef."
+NOTICE = "Licensed by NVIDIA Corporation under the NVIDIA Open Model License"
+
+
+@torch.no_grad()
+def reference(checkpoint, pcm, voice=None, role=None, gap=GAP):
+    info = oracle.checkpoint_info(checkpoint)
+    mimi, lm = info.get_mimi(), info.get_moshi(dtype=torch.float32)
+    lm.dep_q = 2
+    mimi.set_num_codebooks(2)
+
+    def encode(samples):
+        with mimi.streaming(1):
+            frames = torch.from_numpy(samples).view(-1, 1, 1, oracle.FRAME)
+            return [mimi.encode(frame).flatten().tolist() for frame in frames]
+
+    said = [] if voice is None else [[PAD, *codes] for codes in encode(voice)]
+    text = info.get_text_tokenizer().encode(f"<system> {role} <system>") if role else []
+    prompt = said + gap + [[token, *SILENCE] for token in text] + gap
+    frames = []
+
+    def force(tokens, first_stream):
+        for stream, token in enumerate(tokens.view(-1), first_stream):
+            frame = len(frames) + 1 - lm.delays[stream]
+            if frame < len(prompt):
+                token.fill_(prompt[frame][stream])
+
+    generator = LMGen(
+        lm,
+        use_sampling=False,
+        on_text_hook=lambda tokens: force(tokens, 0),
+        on_audio_hook=lambda tokens: force(tokens, 1),
+    )
+    with generator.streaming(1):
+        for codes in len(prompt) * [TONE] + encode(pcm)[:-1]:
+            frames.append(generator.step(torch.tensor(codes)[None, :, None]))
+    return [frame.flatten().tolist() for frame in frames[len(prompt) - 1 :]]
+
+
+@pytest.fixture(scope="module")
+def question():
+    return speech.seconds(8, seed=2)
+
+
+def test_the_voice_and_the_role_come_before_the_dialogue(family, question):
+    model, voice = family.personaplex, speech.seconds(0.8, seed=5)
+    with Session(model.bundle, temperature=0) as session:
+        plain = session.run(question)
+        session.set_voice_audio(voice)
+        session.set_prompt(ROLE)
+        prompted = session.run(question)
+        session.set_prompt(f" <system> {ROLE} <system>\n")
+        assert session.run(question).frames == prompted.frames
+    assert len(prompted.audio) == len(question)
+    assert plain.frames == reference(model.checkpoint, question)
+    assert prompted.frames == reference(model.checkpoint, question, voice, ROLE)
+    assert prompted.frames != reference(
+        model.checkpoint, question, voice, ROLE, GAP[1:]
+    )
+
+
+def test_a_voice_file_is_brought_to_the_trained_loudness(tmp_path):
+    soundfile.write(
+        tmp_path / "quiet.wav", speech.seconds(3) / 30, speech.RATE, "FLOAT"
+    )
+    pcm = voices.load_recording(tmp_path / "quiet.wav", speech.RATE, level=True)
+    loudness = pyloudnorm.Meter(speech.RATE).integrated_loudness(pcm)
+    assert loudness == pytest.approx(-24, abs=0.5) and pcm.dtype == np.float32
+
+
+def test_verify_passes(family):
+    assert verify(family.personaplex.bundle, family.personaplex.checkpoint)["passed"]
+
+
+def test_the_bundle_credits_nvidia_and_carries_its_notice(family, moshi_bundle):
+    bundle = family.personaplex.bundle
+    assert (bundle / "NOTICE").read_text() == f"{NOTICE}\n"
+    assert "NOTICE" in read_manifest(bundle)["checksums"]  # so a download brings it
+    shown = (bundle / "ATTRIBUTION.md").read_text()
+    assert NOTICE in shown and "work of NVIDIA" in shown and "Kyutai" in shown
+    assert "NVIDIA" not in (moshi_bundle / "ATTRIBUTION.md").read_text()
+    assert not (moshi_bundle / "NOTICE").exists()
+
+
+@pytest.mark.parametrize("theirs", ["Tuned by Ann.", f"Tuned by Ann. {NOTICE}"])
+def test_a_checkpoints_own_notice_and_licence_name_are_kept(family, tmp_path, theirs):
+    tuned = shutil.copytree(family.personaplex.checkpoint, tmp_path / "tuned")
+    (tuned / "NOTICE").write_text(theirs)
+    (tuned / "README.md").write_text("---\nlicense: other\nlicense_name: ann-1\n---\n")
+    write_attribution(tmp_path, open_checkpoint(tuned), PRESETS["int4"])
+    notice = (tmp_path / "NOTICE").read_text()
+    assert notice.startswith(theirs) and notice.count(NOTICE) == 1
+    assert "licence as ann-1." in (tmp_path / "ATTRIBUTION.md").read_text()
+
+
+def test_a_pickled_voice_and_a_prompt_for_moshi_are_refused(family, moshi_bundle):
+    with Session(family.personaplex.bundle) as session:
+        with pytest.raises(MoshiError, match="takes a recording"):
+            session.set_voice("NATF2.pt")
+    with Session(moshi_bundle) as session:
+        with pytest.raises(MoshiError, match="export nvidia/personaplex-7b-v1"):
+            session.set_prompt(ROLE)
+
+
+def test_the_runner_alone_drops_a_byte_order_mark_from_a_role(family):
+    """Python passes text on as it is, so this holds for C, Java and Swift too."""
+    with Session(family.personaplex.bundle, temperature=0) as session:
+
+        def frames(role):
+            session.set_prompt(role)
+            return session.run(speech.seconds(1)).frames
+
+        assert (
+            frames("\ufeffBe a chef.\r\n")
+            == frames("Be a chef.")
+            != frames("Be a bee.")
+        )

@@ -1,0 +1,117 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""The live session: tests/runner/live under ThreadSanitizer, and the Python class."""
+
+import gc
+import platform
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from examples.models.moshi import MoshiError, Output, Session, Word, library_path
+from examples.models.moshi.runtime.live import Live
+
+from ..conftest import ROOT, build, call
+
+SOURCE = ROOT / "tests" / "live"
+# GCC 12's sanitizer cannot start under the address randomisation of newer kernels.
+UNRANDOMISED = ["setarch", platform.machine(), "-R"] if sys.platform == "linux" else []
+
+
+@pytest.fixture(scope="module")
+def threaded():
+    """Runs one of the programs of tests/runner/live."""
+    options = [f"-DMOSHI_LIBRARY={library_path()}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
+    folder = build("live", "threaded", options)
+    allowed = UNRANDOMISED and call(*UNRANDOMISED, "true").returncode == 0
+    prefix = UNRANDOMISED if allowed else []
+    return lambda name, *rest: call(*prefix, folder / name, *rest, timeout=600)
+
+
+def assert_all_pass(result, *files):
+    assert result.returncode == 0, result.stdout.decode() + result.stderr
+    written = sum((SOURCE / file).read_text().count("\nTEST(") for file in files)
+    assert result.stdout.decode().count("ok ") == written > 0
+
+
+def test_no_race_on_a_scripted_model(threaded, all_cores):
+    result = threaded("on_script", "translation")
+    assert_all_pass(result, "stream_test.cpp", "scripted_test.cpp")
+
+
+def test_no_race_on_a_bundle(threaded, hibiki_bundle):
+    assert_all_pass(threaded("on_bundle", hibiki_bundle), "stream_test.cpp")
+
+
+def test_no_race_among_the_kernels_threads(threaded, all_cores):
+    assert_all_pass(threaded("team"), "team_test.cpp")
+
+
+def test_control_the_sanitizer_reports_two_readers(threaded, all_cores):
+    result = threaded("two_readers")
+    assert result.returncode != 0 and "ThreadSanitizer: data race" in result.stderr
+
+
+def drain(live):
+    """Finishes, and gives all that is read and polled."""
+    live.finish()
+    parts = []
+    while True:
+        parts.append(Output(live.read(4410)))
+        for event in live.events():
+            if event.kind == "end":
+                return Output.join(parts)
+            if event.kind == "text":
+                parts.append(Output(text=event.text))
+            elif event.kind == "word":
+                parts.append(Output(words=[Word(event.text, event.start, event.end)]))
+        time.sleep(0.001)
+
+
+def assert_same(live, offline):
+    assert (live.text, live.words) == (offline.text, offline.words)
+    assert np.array_equal(live.audio, offline.audio)
+    assert offline.text or offline.audio.any()
+
+
+@pytest.mark.parametrize("fixture", ["hibiki_bundle", "moshi_bundle"])
+def test_python_gives_the_offline_output(request, fixture, pcm):
+    with Session(request.getfixturevalue(fixture)) as session:
+        with Live(session, max_lag_ms=60000) as live:
+            assert live.write(pcm) == len(pcm)
+            output = drain(live)
+        stats = live.stats()
+        assert stats.frames == session.stats().frames
+        assert stats.mean_frame_ms == pytest.approx(session.stats().mean_ms["total"])
+        assert stats.played_seconds == len(output.audio) / 24000
+        assert_same(output, session.run(pcm))
+
+
+def test_a_borrowed_session_cannot_be_used_or_freed(hibiki_bundle, pcm):
+    session = Session(hibiki_bundle)
+    first = Live(session)
+    for use in (session.reset, lambda: Live(session)):
+        with pytest.raises(MoshiError, match="live"):
+            use()
+    first.stop()
+    second = Live(session)
+    del first
+    gc.collect()
+    with pytest.raises(MoshiError, match="live"):
+        session.reset()
+    second.write(pcm)
+    session.close()
+    assert list(second.events())[-1].kind == "end" and second.write(pcm) == 0
+
+
+def test_python_names_bad_use(hibiki_bundle):
+    with Session(hibiki_bundle) as session:
+        with pytest.raises(MoshiError, match="jitter_ms"):
+            Live(session, jitter_ms=2**32)
+        with pytest.raises(MoshiError, match="takes audio, not text"):
+            Live(session).push_text("hello")

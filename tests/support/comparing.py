@@ -1,0 +1,36 @@
+# Copyright (c) the executorch-moshi authors.
+#
+# This source code is licensed under the BSD-style license found in the
+# LICENSE file in the root directory of this source tree.
+
+"""What several tests compare or edit."""
+
+import json
+
+import numpy as np
+import torch
+
+
+def contents(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes()
+        for p in folder.rglob("*")
+        if p.is_file()
+    }
+
+
+def same(a, b):
+    return a.to_json() == b.to_json() and np.array_equal(a.audio, b.audio)
+
+
+def swap_halves(weight):
+    return torch.cat(weight.chunk(2)[::-1])
+
+
+def edit_json(path, dotted_key, value):
+    whole = section = json.loads(path.read_text())
+    *parents, key = dotted_key.split(".")
+    for parent in parents:
+        section = section[parent]
+    section[key] = value
+    path.write_text(json.dumps(whole))
