@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Places, limits, guards and signals. The lane .ci/server runs these."""
+"""Slots, limits, guards and signals. The lane .ci/server runs these."""
 
 import asyncio
 import http.client
@@ -66,13 +66,13 @@ def stalled_upload(server):
 
 
 @pytest.fixture(scope="module")
-def two_places(small):
+def two_slots(small):
     with Server(*small, "--max-streams", 2, prelude=ROOMY) as server:
         yield server
 
 
-def test_one_stream_too_many_is_told_busy(two_places):
-    server = two_places
+def test_one_stream_too_many_is_told_busy(two_slots):
+    server = two_slots
     with server.socket(ASR) as one, server.socket("/api/chat") as two:
         one.recv(PATIENCE), two.recv(PATIENCE)
         with server.socket(ASR) as third:
@@ -89,8 +89,8 @@ def test_one_stream_too_many_is_told_busy(two_places):
         assert translate(server) == WORDS  # at once
 
 
-def test_file_jobs_leave_a_place_for_a_live_stream(two_places):
-    server = two_places
+def test_file_jobs_leave_a_slot_for_a_live_stream(two_slots):
+    server = two_slots
     upload = stalled_upload(server)
     eventually(lambda: server.streams() == 1)
     with pytest.raises(openai.InternalServerError, match="kept for a live stream"):
@@ -101,8 +101,8 @@ def test_file_jobs_leave_a_place_for_a_live_stream(two_places):
     eventually(lambda: server.streams() == 0)
 
 
-def test_a_client_that_vanishes_frees_its_place_and_its_work(two_places):
-    server = two_places
+def test_a_client_that_vanishes_frees_its_slot_and_its_work(two_slots):
+    server = two_slots
     job = http.client.HTTPConnection("127.0.0.1", server.port, PATIENCE)
     job.request("POST", "/v1/audio/speech", json.dumps({"input": LONG_SPEECH}))
     with server.socket(TTS) as socket:
@@ -158,7 +158,7 @@ def impatient(small):
         yield server
 
 
-def test_a_silent_client_loses_its_place(impatient):
+def test_a_silent_client_loses_its_slot(impatient):
     upload = stalled_upload(impatient)
     with impatient.socket(ASR) as silent, impatient.socket("/api/chat") as trickle:
         with pytest.raises(ConnectionClosed, match="--idle-timeout"):
@@ -170,7 +170,7 @@ def test_a_silent_client_loses_its_place(impatient):
     assert impatient.streams() == 0
 
 
-def test_a_client_that_does_not_read_loses_its_place(impatient):
+def test_a_client_that_does_not_read_loses_its_slot(impatient):
     before = impatient.metric("moshi_refusals_total", reason="timeout")
     job = http.client.HTTPConnection("127.0.0.1", impatient.port, PATIENCE)
     body = {"input": LONG_SPEECH, "response_format": "pcm"}
@@ -341,14 +341,14 @@ def test_a_translation_that_was_cut_off_says_so(small):
         assert code == 1011 and "cut off" in reason
 
 
-def test_fujielabs_client_is_heard_and_hears_all(two_places, monkeypatch):
+def test_fujielabs_client_is_heard_and_hears_all(two_slots, monkeypatch):
     monkeypatch.setitem(sys.modules, "sounddevice", MagicMock())
     from fujielab.moshi.moshi_client_lib import OpusDecoder, OpusEncoder
 
     encoder, text, heard = OpusEncoder(), b"", []
     pages = encoder.get_headers() + encoder.encode(clip())
     assert any(len(page) > 28 + 255 for page in pages)  # which it labels wrongly
-    with two_places.socket("/api/chat", {"seed": 0}) as socket:
+    with two_slots.socket("/api/chat", {"seed": 0}) as socket:
         for message in (*(b"\1" + page for page in pages), b"\3\1"):
             socket.send(message)
         decoder = OpusDecoder()
@@ -389,12 +389,12 @@ def test_a_signal_closes_every_stream_properly(small, number):
         assert server.process.wait(PATIENCE) == 0
 
 
-def test_a_bad_start_names_its_cause(small, family, two_places, tmp_path):
+def test_a_bad_start_names_its_cause(small, family, two_slots, tmp_path):
     demo = small[0]
     for arguments, *causes in [
         ([demo, "--host", "0.0.0.0"], "--api-key", "--no-api-key"),
         ([demo, "--api-key", ""], "--api-key", "not empty"),
-        ([demo, "--port", two_places.port], "already in use", "--port"),
+        ([demo, "--port", two_slots.port], "already in use", "--port"),
         ([demo, "--max-streams", 0], "--max-streams"),
         ([demo, "--allow-origin", "app.test"], "a scheme"),
         ([demo, "--tls-cert", CLIP], "PEM"),

@@ -5,6 +5,7 @@
 
 """A server whose frames are made slow, with more streams than it has time for."""
 
+import http.client
 import json
 import time
 from contextlib import ExitStack, suppress
@@ -28,8 +29,8 @@ from .support import (
 
 ASR = "/api/asr-streaming"
 SOONER = """
-from examples.models.moshi.server import places
-places._OVERLOADED, places._HOPELESS = 1.5, 3
+from examples.models.moshi.server import slots
+slots._OVERLOADED, slots._HOPELESS = 1.5, 3
 """
 
 
@@ -41,7 +42,7 @@ def serve(small, tmp_path):
     def start(ms):
         set_frame(ms)
         prelude = slowed(tmp_path / "ms") + SOONER
-        server = stack.enter_context(Server(small[1], prelude=prelude))
+        server = stack.enter_context(Server(*small[1:], prelude=prelude))
         server.set_frame = set_frame
         return server
 
@@ -70,15 +71,34 @@ def test_no_more_streams_are_let_in_than_there_is_time_for(serve):
     with server.socket(ASR) as first, server.socket(ASR) as second:
         assert receive(first)["type"] == "Ready"
         code, reason = closed_with(second)
-        assert code == 1013 and "no more than 1 live" in reason
+        assert code == 1013 and "than the 1 that it has" in reason
         assert json.loads(server.request("/health").body)["status"] == "busy"
     assert "busy" in server.lines[0]
+
+
+def test_neither_a_file_nor_a_request_for_speech_keeps_a_live_stream_out(serve):
+    server = serve(ms=50)
+    job = http.client.HTTPConnection("127.0.0.1", server.port, PATIENCE)
+    body = {"input": 'A <break time="600s"/> bee', "response_format": "pcm"}
+    job.request("POST", "/v1/audio/speech", json.dumps(body))
+    assert job.getresponse().read(2)
+    with server.socket(ASR) as file:
+        for _ in range(30):
+            file.send(pack("Audio", pcm=RATE * [0.0]))
+        assert receive(file)["type"] == "Ready" and file.ping().wait(PATIENCE)
+        while receive(file).get("buffered_pcm", 0) < 25 * RATE:
+            pass
+        with server.socket(ASR) as live:
+            assert receive(live)["type"] == "Ready"
+    job.close()
 
 
 def test_lag_that_lasts_ends_the_newest_stream_and_then_the_only_one(serve):
     server = serve(ms=0)
     with server.socket(ASR) as old, server.socket(ASR) as new:
         assert receive(old)["type"] == receive(new)["type"] == "Ready"
+        old.send(pack("Audio", pcm=3 * RATE * [0.0]))  # what it had recorded already
+        eventually(lambda: server.metric("moshi_frame_seconds_count") > 60)
         server.set_frame(60)
         backlogs = at_once(
             lambda: speak(old, lambda: new.close_code), lambda: speak(new, bool)

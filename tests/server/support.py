@@ -34,8 +34,8 @@ CLIP, WORDS = EMBEDDED / "clip.wav", (EMBEDDED / "clip.txt").read_text().strip()
 PATIENCE = 120  # seconds; it is only ever used up by a failure
 # Preludes. With the first, streams are let in however busy the machine is.
 ROOMY = """
-from examples.models.moshi.server import places
-places.Places.has_time_for = lambda *_: True
+from examples.models.moshi.server import slots
+slots.Slots.has_time_for = lambda *_, **__: True
 """
 NO_TAIL = """
 from functools import partialmethod

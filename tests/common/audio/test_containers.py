@@ -55,6 +55,13 @@ def test_the_python_api_keeps_the_clock_too(demo, saved, clip, monkeypatch):
     assert [word.start for word in words] == near(300)
 
 
+@pytest.mark.parametrize("kind", [("WAV", "PCM_16"), ("OGG", "VORBIS")])
+def test_noisy_channels_in_opposite_phase_give_one_of_them(saved, clip, kind):
+    noise = np.random.default_rng(0).normal(0, 2**-15, (len(clip), 2))
+    data = forms.by_libsndfile(np.stack([clip, -clip], 1) + noise, *kind)
+    assert oracle.snr(clip, load_audio(saved(data))[: len(clip)]) > 15
+
+
 def test_one_early_packet_shifts_nothing(times, clip):
     assert times(with_a_stray(clip, -0.5)) == near(0, 8, 16)
 

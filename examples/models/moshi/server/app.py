@@ -85,8 +85,8 @@ async def _model(request: web.Request) -> web.StreamResponse:
 
 async def _health(request: web.Request) -> web.StreamResponse:
     service = request.app[SERVICE]
-    streams, most = len(service.places), service.settings.max_streams
-    has_time = any(map(service.places.has_time_for, service.catalog.all))
+    streams, most = len(service.slots), service.settings.max_streams
+    has_time = any(map(service.slots.has_time_for, service.catalog.all))
     status = "ok" if streams < most and has_time else "busy"
     return web.json_response(
         {"status": status, "streams": streams, "max_streams": most}

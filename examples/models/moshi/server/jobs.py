@@ -57,6 +57,8 @@ class Job:
         fields: MultiDict[str] = MultiDict()
         file, megabytes = None, self.service.settings.max_upload
         room = MAX_MESSAGE_BYTES  # for the other fields
+        if self.request.content_type != "multipart/form-data":
+            raise ValueError
         async for part in await self.request.multipart():
             if not isinstance(part, BodyPartReader) or part.name is None:
                 raise ValueError
@@ -76,7 +78,7 @@ class Job:
                         f"{keyword('max_upload')}; compress it, or send it in parts",
                         "too_large",
                     )
-                file.write(chunk)
+                file.writelines([each async for each in part.decode_iter(chunk)])
                 file.flush()
         if not file:
             raise Refusal("the form needs the audio in a part named file", param="file")
@@ -121,8 +123,8 @@ async def run_job(
     work: Callable[[Job], Awaitable[None]], request: web.Request
 ) -> web.StreamResponse:
     with ExitStack() as files:
-        # The place comes before the upload, so that uploads are bounded too.
-        async with request.app[SERVICE].places.take(request.path) as stream:
+        # The slot comes before the upload, so that uploads are bounded too.
+        async with request.app[SERVICE].slots.take(request.path) as stream:
             job = Job(request, stream, files)
             await _see_through(job, work(job))
     return job.response

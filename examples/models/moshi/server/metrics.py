@@ -23,9 +23,9 @@ class Metrics:
     def __init__(self, max_streams: int) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        Gauge("moshi_max_streams", "Places in all", registry=registry).set(max_streams)
+        Gauge("moshi_max_streams", "Slots in all", registry=registry).set(max_streams)
         self.streams = Gauge(
-            "moshi_streams", "Places in use", ["kind"], registry=registry
+            "moshi_streams", "Slots in use", ["kind"], registry=registry
         )
         self.started = Counter(
             "moshi_started_streams", "Streams admitted", ["route"], registry=registry

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""What the routes share: the bundles, the places, and how a failure is reported."""
+"""What the routes share: the bundles, the slots, and how a failure is reported."""
 
 import asyncio
 import errno
@@ -20,9 +20,9 @@ from ..common.errors import MoshiError, Worded, keyword
 from . import log
 from .catalog import Catalog
 from .metrics import Metrics
-from .places import Places
 from .refusal import Refusal
 from .settings import Settings
+from .slots import Slots
 from .stream import Stream
 from .turns import first
 
@@ -37,7 +37,7 @@ class Service:
         self.metrics = Metrics(settings.max_streams)
         self.stopping = asyncio.Event()
         self.requests: dict[asyncio.Task[Any], Any] = {}  # each with its connection
-        self.places = Places(settings, self.metrics)
+        self.slots = Slots(settings, self.metrics)
 
     async def watch(self, stream: Stream, *work: Awaitable[None]) -> None:
         """Until any of `work` ends, the stream is ended, or the server stops."""

@@ -59,7 +59,7 @@ class Protocol(ABC):
 async def converse(kind: type[Protocol], request: web.Request) -> web.StreamResponse:
     service, protocol = request.app[SERVICE], kind(request)
     name = request.query.get("model", "")
-    # A client's close is answered only when its place is free, so it can come right back.
+    # A client's close is answered only when its slot is free, so it can come right back.
     socket = web.WebSocketResponse(
         autoclose=False,
         compress=False,
@@ -73,7 +73,7 @@ async def converse(kind: type[Protocol], request: web.Request) -> web.StreamResp
     transport, patience = request.transport, service.settings.idle_timeout
     try:
         served = service.catalog.pick(kind.tasks, name)
-        async with service.places.take(request.path, served) as protocol.stream:
+        async with service.slots.take(request.path, served) as protocol.stream:
             await _Conversation(service, request, socket, protocol).hold()
         goodbye = _close(socket, None, WSCloseCode.OK, "")
     except ConnectionError:

@@ -43,7 +43,7 @@ async def speak(job: Job) -> None:
     pace = 2 * math.log2(number(body, "speed", 0.25, 4) or 1)
     kind = choice(body, "response_format", *_TYPES)
     job.stream.served = served
-    job.stream.live = kind == "pcm" and job.service.places.has_time_for(served)
+    job.stream.live = kind == "pcm" and job.service.slots.has_time_for(served, job=True)
     steps = _audio(job.stream, text, kind, voices=[voice], pace=pace, seed=seed(body))
     if choice(body, "stream_format", "audio", "sse") == "sse":
         await job.reply(EVENTS, _as_events(job.stream, text, steps))

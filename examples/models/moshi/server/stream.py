@@ -18,7 +18,7 @@ from ..runtime.session import Session
 from .catalog import Served
 from .metrics import Metrics
 from .refusal import Refusal, check_text_length
-from .turns import Haste, Turns, outruns
+from .turns import Haste, Turns, lead
 
 T = TypeVar("T")
 # A protocol's work, which yields after each frame at the latest.
@@ -26,6 +26,7 @@ Steps = Generator[T, None, None]
 CUT_OFF = (
     "the translation may be cut off: the model had not finished when its time ran out"
 )
+_FILE_LEAD = 20.0  # seconds sent ahead of the clock, which no microphone has stored up
 _LONGEST_STEP = 1.0  # seconds. One stall, such as a laptop's sleep, is not overload
 
 
@@ -47,13 +48,13 @@ class Stream:
         self.samples_sent, self.samples_heard = 0, 0
         self.frames_run, self.frame_ms = 0, 0.0
         self.lag = 0.0  # seconds lost against real time, since it last had no work
-        self.rushed = False  # its audio came faster than anybody speaks
         self.max_duration, self._turns, self._metrics = max_duration, turns, metrics
         self._made_frame, self._thread = (
             made_frame,
             ThreadPoolExecutor(1, "moshi-stream"),
         )
-        self._haste, self._characters, self._first_sent = Haste(), 0, 0.0
+        self._haste, self._characters = Haste(), 0
+        self._first_sent, self._is_file = 0.0, False
         self._steps: Steps[Any] | None = None
 
     async def run(
@@ -62,8 +63,8 @@ class Stream:
         """The next step waits for the delivery, so no output piles up."""
         self._steps, loop = steps, asyncio.get_running_loop()
         while True:
-            urgent, frames = self.live and not self._haste.rushing, self.frames_run
-            start = time.monotonic()
+            urgent = self.has_deadline and not self._haste.rushing
+            start, frames = time.monotonic(), self.frames_run
             async with self._turns.take(urgent):
                 made = await loop.run_in_executor(self._thread, self._step, steps)
             if self.frames_run > frames:
@@ -88,9 +89,18 @@ class Stream:
     def expect(self, samples: int) -> None:
         """Audio has arrived, and will be heard in its turn."""
         self.samples_sent += samples
-        self.check_duration(seconds := self.samples_sent / self.served.sample_rate)
+        self.check_duration(self.samples_sent / self.served.sample_rate)
         self._first_sent = self._first_sent or time.monotonic()
-        self.rushed |= outruns(seconds, time.monotonic() - self._first_sent)
+        self._is_file |= self._lead() > _FILE_LEAD
+
+    def _lead(self) -> float:
+        seconds = self.samples_sent / self.served.sample_rate
+        return lead(seconds, time.monotonic() - self._first_sent)
+
+    @property
+    def has_deadline(self) -> bool:
+        """A live stream has none while its audio comes faster than anybody speaks."""
+        return self.live and not self._is_file and self._lead() <= 0
 
     def end(self, refusal: Refusal) -> None:
         if not self.fault.done():

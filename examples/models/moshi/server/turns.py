@@ -59,8 +59,9 @@ class Haste:
         return self._caught_up > time.monotonic() + _BURST_SECONDS
 
 
-def outruns(audio_seconds: float, elapsed: float) -> bool:
-    return audio_seconds > _URGENT_SPEED * elapsed + _BURST_SECONDS
+def lead(audio_seconds: float, elapsed: float) -> float:
+    """How far beyond a live stream's speed and burst that much audio is."""
+    return audio_seconds - _URGENT_SPEED * elapsed - _BURST_SECONDS
 
 
 async def first(*waits: Awaitable[Any], timeout: float | None = None) -> Any:

@@ -172,11 +172,13 @@ class Audio:
 
 
 def _mono(channels: Samples) -> Samples:
-    """The mean; or the loudest channel, where they are in opposite phase."""
+    """The mean; or one loud channel, where they are in opposite phase."""
     mean = channels.mean(0)
     summed = np.square(mean).sum() * len(channels) ** 2
     cancelled = summed < _CANCELLED * np.square(channels).sum()
-    return channels[np.abs(channels).sum(1).argmax()] if cancelled else mean
+    levels = np.abs(channels).sum(1)
+    # The first, since the very loudest would change by chance, and the sign with it.
+    return channels[(levels >= levels.max() / 2).argmax()] if cancelled else mean
 
 
 def _listed(container: Any, used: Any = None) -> str:

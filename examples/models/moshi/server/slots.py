@@ -26,7 +26,7 @@ _STRAINED, _OVERLOADED, _HOPELESS = 1.0, 4.0, 30.0
 _WARY_SECONDS = 60  # after an overload, before that many streams are let in again
 
 
-class Places:
+class Slots:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
         self._kinds: dict[Stream, str] = {}  # "live" or "file", the oldest first
@@ -37,16 +37,20 @@ class Places:
     def __len__(self) -> int:
         return len(self._kinds)
 
-    @property
-    def _live(self) -> list[Stream]:
-        return [each for each in self._kinds if each.live and not each.fault.done()]
+    def _live(self, *kinds: str) -> list[Stream]:
+        """Those that need real time. A job may be one, while it sends speech to be heard."""
+        return [
+            each
+            for each, kind in self._kinds.items()
+            if kind in kinds and each.has_deadline and not each.fault.done()
+        ]
 
-    def has_time_for(self, served: Served) -> bool:
-        """Whether one more stream would stay in real time, and the others too."""
-        live = self._live
+    def has_time_for(self, served: Served, job: bool = False) -> bool:
+        """Whether one more stream would stay in real time. Jobs give way to sockets."""
+        live = self._live("live", "file") if job else self._live("live")
         return (
             fit([served.cost, *(each.served.cost for each in live)])
-            and not any(each.lag > _STRAINED and not each.rushed for each in live)
+            and not any(each.lag > _STRAINED for each in live)
             and (len(live) + 1 < self._too_many or time.monotonic() > self._wary_until)
         )
 
@@ -54,13 +58,15 @@ class Places:
     async def take(
         self, route: str, live: Served | None = None
     ) -> AsyncIterator[Stream]:
-        """A stream for a socket's model, or for a job. Its place is free once its session is."""
+        """A stream for a socket's model, or for a job. Its slot is free once its session is."""
         if cause := self._no_room(live):
             raise Refusal(f"the server is busy: {cause}; try again shortly", "busy")
         stream = Stream(
             self._turns, self._metrics, self._settings.max_duration, self._made_frame
         )
         if live:
+            if not self.has_time_for(live, job=True):
+                self._let_jobs_wait()
             stream.served, stream.live = live, True
         self._kinds[stream] = kind = "live" if live else "file"
         self._metrics.started.labels(route).inc()
@@ -79,18 +85,19 @@ class Places:
     def _no_room(self, live: Served | None) -> str | None:
         most = self._settings.max_streams
         if len(self) >= most:
-            return f"all {most} of its places ({keyword('max_streams')}) are taken"
+            return f"all {most} of its slots ({keyword('max_streams')}) are taken"
         if not live and [*self._kinds.values()].count("file") >= max(1, most - 1):
-            return "its last place is kept for a live stream"
+            return "its last slot is kept for a live stream"
         if live and not self.has_time_for(live):
-            return f"its processor keeps up with no more than {len(self._live)} live"
+            count = len(self._live("live"))
+            return f"it has time for no more live streams than the {count} that it has"
         return None
 
     def _made_frame(self, stream: Stream) -> None:
-        served, live = stream.served, self._live
+        served, live = stream.served, self._live("live", "file")
         if len(self) == 1:
             served.cost.saw_alone(stream.frame_ms / 1000 / served.frame_seconds)
-        if stream.lag < _OVERLOADED or stream.rushed or stream not in live:
+        if stream.lag < _OVERLOADED or stream not in live:
             return
         if len(live) > 1:
             self._shed(live)
@@ -102,12 +109,18 @@ class Places:
             stream.end(Refusal(message, "overloaded"))
 
     def _shed(self, live: list[Stream]) -> None:
-        self._too_many, self._wary_until = len(live), time.monotonic() + _WARY_SECONDS
         for each in live:
             each.lag = 0
-        newest = live[-1]
-        if self._kinds[newest] == "file":  # speech for an HTTP request can come later
-            newest.live = False
+        if self._live("file"):
+            self._let_jobs_wait()
             return
-        message = f"the server fell behind with {len(live)} live streams, and ended the newest; try again later"
-        newest.end(Refusal(message, "overloaded"))
+        self._too_many, self._wary_until = len(live), time.monotonic() + _WARY_SECONDS
+        message = (
+            f"the server fell behind with {len(live)} live streams, and ended the "
+            "newest; try again later"
+        )
+        live[-1].end(Refusal(message, "overloaded"))
+
+    def _let_jobs_wait(self) -> None:
+        for each in self._live("file"):
+            each.live = False
