@@ -9,7 +9,8 @@ package executorch.moshi.demo;
 
 import static executorch.moshi.demo.Check.*;
 
-import executorch.moshi.AudioDevice;
+import executorch.moshi.AudioPump;
+import executorch.moshi.Live;
 import executorch.moshi.ModelBundle;
 import executorch.moshi.demo.Screen.Phase;
 import java.io.ByteArrayInputStream;
@@ -25,7 +26,6 @@ public final class AppCases {
     volatile Screen screen = new Screen();
     volatile long memory = 1L << 32;
     volatile boolean audioIsTaken;
-    volatile String directions;
 
     private final File selfTest;
 
@@ -69,13 +69,11 @@ public final class AppCases {
     }
 
     @Override
-    public AudioDevice openAudio(int rate, boolean microphone, boolean loudspeaker)
-        throws IOException {
+    public AudioPump openAudio(Live live) throws IOException {
       if (audioIsTaken) {
         throw new IOException("a call has the audio.");
       }
-      directions = (microphone ? "in" : "") + (loudspeaker ? "out" : "");
-      return room.open(rate);
+      return new AudioPump(live, room.open(24000));
     }
   }
 
@@ -116,9 +114,7 @@ public final class AppCases {
     app.await(Phase.READY, "Done");
     equal(clipText(), app.screen.transcript);
     contains(app.screen.timing, " ms of 80 a frame");
-    equal("inout", app.directions);
     equal("4 4", room.opened + " " + room.released);
-    app.controller.close();
   }
 
   public static void ignoresWhatDoesNotSuitThePhase() throws Exception {
@@ -137,7 +133,6 @@ public final class AppCases {
     equal("1 1", app.room.opened + " " + app.room.released);
     equal("", app.screen.report);
     that(!new File(app.storage(), "model").exists(), "it imported while running");
-    app.controller.close();
   }
 
   public static void importsWarnsAndRemembers() throws Exception {
@@ -153,12 +148,10 @@ public final class AppCases {
     app.controller.importVoice(() -> new ByteArrayInputStream(new byte[9]));
     app.await(Phase.READY, "takes no voice");
     equal(0, new File(app.storage(), "model").list((d, name) -> name.contains("voice.")).length);
-    app.controller.close();
 
     App again = new App(bundle);
     again.await(screen -> screen.model.startsWith("mine"));
     contains(again.screen.message, "Self-test passed");
-    again.controller.close();
   }
 
   public static void showsAFailedSelfTest() throws Exception {
@@ -167,7 +160,6 @@ public final class AppCases {
     that(!app.screen.canStart(), "it can start with no model");
     app.controller.importBundle(from(bundle));
     app.await(Screen::canStart);
-    app.controller.close();
   }
 
   public static void benchmarksAndCanBeStopped() throws Exception {
@@ -185,24 +177,23 @@ public final class AppCases {
           }
         });
     app.controller.benchmark();
-    app.await(Phase.READY, "left the screen");
-    contains(app.screen.report, "114 frames");
-    app.controller.close();
+    app.await(Phase.READY, "The benchmark was stopped");
+    contains(app.screen.report, "113 frames");
   }
 
   public static void theTranscriptStaysShortAndWhole() {
-    Transcript transcript = new Transcript();
-    transcript.endLine();
-    transcript.append(" one");
-    transcript.append(" two");
-    transcript.endLine();
-    transcript.endLine();
-    transcript.append(" three");
-    equal("one two\nthree", transcript.toString());
-    for (int i = 0; i < Transcript.LIMIT; i++) {
-      transcript.append(i % 3 == 0 ? "a" : "\uD83D\uDE00");
-      String text = transcript.toString();
-      that(text.length() <= Transcript.LIMIT && !Character.isLowSurrogate(text.charAt(0)), i);
+    Screen screen = new Screen();
+    screen.endLine();
+    screen.append(" one");
+    screen.append(" two");
+    screen.endLine();
+    screen.endLine();
+    screen.append(" three");
+    equal("one two\nthree", screen.transcript);
+    for (int i = 0; i < 2 * Screen.TRANSCRIPT_LIMIT; i++) {
+      screen.append(i % 3 == 0 ? "a" : "\uD83D\uDE00");
+      that(!Character.isLowSurrogate(screen.transcript.charAt(0)), i);
     }
+    equal((long) Screen.TRANSCRIPT_LIMIT, screen.transcript.codePoints().count());
   }
 }

@@ -46,6 +46,9 @@ public final class Check {
       Runtime.getRuntime().halt(1);
     }
     System.out.println("passed");
+    if (name[0].equals("AppCases")) {
+      System.exit(0); // A controller's thread lasts as long as the app.
+    }
   }
 
   /** What Python can compare. The scratch folder is a TTS bundle here. */

@@ -9,7 +9,6 @@ package executorch.moshi.demo;
 
 import static executorch.moshi.demo.Check.*;
 
-import executorch.moshi.Benchmark;
 import executorch.moshi.Live;
 import executorch.moshi.Session;
 import java.util.concurrent.CountDownLatch;
@@ -47,8 +46,8 @@ public final class ExitCases {
   }
 
   public static void returnsDuringABenchmark() throws Exception {
-    Benchmark benchmark = open().startBenchmark(Integer.MAX_VALUE);
-    keepDoing(benchmark::step);
+    Thread timer = daemon(() -> open().benchmark(Integer.MAX_VALUE, progress -> true));
+    until(() -> isIn(timer, "benchStep"));
   }
 
   public static void returnsWhileALiveRuns() throws Exception {

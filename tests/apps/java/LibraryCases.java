@@ -10,7 +10,6 @@ package executorch.moshi.demo;
 import static executorch.moshi.demo.Check.*;
 
 import executorch.moshi.AudioPump;
-import executorch.moshi.Benchmark;
 import executorch.moshi.Live;
 import executorch.moshi.ModelBundle;
 import executorch.moshi.MoshiException;
@@ -128,7 +127,7 @@ public final class LibraryCases {
     Arrays.fill(many, scratch);
     refuses(Kind.UNSUPPORTED, "no voice", () -> session.setVoiceFiles(many));
     refuses(Kind.ARGUMENT, "jitter_ms", () -> session.startLive(-1, 1000));
-    refuses(Kind.ARGUMENT, "frames", () -> session.startBenchmark(0));
+    refuses(Kind.ARGUMENT, "frames", () -> session.benchmark(0, progress -> true));
 
     Live live = session.startLive();
     fails(IllegalStateException.class, "Live", session::reset);
@@ -196,9 +195,9 @@ public final class LibraryCases {
       refuses(Kind.BUNDLE, cut, () -> ModelBundle.install(source, target));
     }
     String[][] edits = {
-      {"\"ATTRIBUTION.md\"", "\"../ATTRIBUTION.md\"", "not a file name"},
+      {"\"ATTRIBUTION.md\"", "\"../ATTRIBUTION.md\"", "files"},
       {"\"format_version\": ", "\"format_version\": 9", "version"},
-      {"\"bytes\": ", "\"bytes\": -", "not a size"},
+      {"\"bytes\": ", "\"bytes\": -", "bytes"},
       {"\"bytes\": ", "\"bytes\": 999999999999, \"was\": ", "of storage"},
     };
     for (int i = 0; i < edits.length; i++) {
@@ -240,23 +239,18 @@ public final class LibraryCases {
   public static void theSelfTestTellsRightFromWrong() throws Exception {
     File folder = new File(scratch, "installed");
     contains(ModelBundle.selfTest(from(bundle), folder), clipText());
-    File wrong = edited("wrong", "vocabulary.json", "three", "eight");
-    refuses(Kind.RUNTIME, "gave \"eight", () -> ModelBundle.selfTest(from(wrong), folder));
+    File wrong = edited("wrong", "clip.txt", "three", "eight");
+    refuses(Kind.RUNTIME, "not \"eight", () -> ModelBundle.selfTest(from(wrong), folder));
   }
 
   public static void benchmarksWithTheWindowFull() {
-    try (Session session = greedy(bundle);
-        Benchmark benchmark = session.startBenchmark(16)) {
-      equal(WIDE + "\nNo frame ran.\n", benchmark.report(WIDE));
-      equal(1.0 / 40, benchmark.step());
-      contains(benchmark.report(""), "1 frames, with the window of 24 NOT YET FULL");
-      int steps = 2;
-      while (benchmark.step() < 1) {
-        steps++;
-      }
-      equal(24 + 16, steps);
-      equal(1.0, benchmark.step());
-      String report = benchmark.report("");
+    try (Session session = greedy(bundle)) {
+      contains(session.benchmark(16, progress -> false), "1 frames, with the window of 24 NOT YET");
+      List<Double> steps = new ArrayList<>();
+      String report = session.benchmark(16, steps::add);
+      equal(24 + 16, steps.size());
+      equal(1.0 / 40, steps.get(0));
+      equal(1.0, steps.get(39));
       contains(report, "16 frames, with the window of 24 full");
       contains(report, "\n36-40 ");
       String[] total = report.substring(report.indexOf("\ntotal")).trim().split("\\s+");

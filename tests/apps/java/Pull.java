@@ -41,6 +41,7 @@ public final class Pull {
           Check.clipText(),
           LibraryCases.translate(LibraryCases.greedy(Check.scratch), new ArrayList<>()));
     }
+    System.exit(0); // A controller's thread lasts as long as the app.
   }
 
   private static void download(String url, File folder, int stallMs) {
@@ -95,7 +96,6 @@ public final class Pull {
     app.await(Phase.READY, "Imported");
     app.controller.start("one");
     app.await(Phase.READY, "Done");
-    app.controller.close();
   }
 
   private static void stopInTheAppAndGoOn(String url) throws Exception {
@@ -118,6 +118,5 @@ public final class Pull {
     app.await(Phase.READY, "Downloaded");
     Check.contains(app.screen.model, "served");
     Check.contains(app.screen.warning, "will not fit");
-    app.controller.close();
   }
 }

@@ -10,7 +10,6 @@ package executorch.moshi.demo;
 import static executorch.moshi.demo.Check.*;
 import static executorch.moshi.demo.LibraryCases.*;
 
-import executorch.moshi.Benchmark;
 import executorch.moshi.Live;
 import executorch.moshi.Model;
 import executorch.moshi.MoshiException;
@@ -151,8 +150,7 @@ public final class ThreadCases {
       closeUnder(lent, write, write, read, read, live::poll, live::poll, live::stats);
 
       Session timed = model.session();
-      Benchmark benchmark = timed.startBenchmark(Integer.MAX_VALUE);
-      closeUnder(timed, benchmark::step, benchmark::step);
+      closeUnder(timed, () -> timed.benchmark(Integer.MAX_VALUE, progress -> true));
     }
     closeUnder(model, () -> model.session().close(), () -> model.session().close());
   }

@@ -201,6 +201,10 @@ func checkApp() {
   expect(screen.value.report.contains("a simulated phone\n"), screen.value.report)
   expect(screen.value.report.contains("250 frames"), screen.value.report)
 
+  controller.benchmark()
+  controller.interrupt("the app left the screen.")
+  wait(.ready, "The benchmark was stopped")
+
   controller.importBundle(scratch)
   wait(.ready, "cannot copy manifest.json")
   phone.memory.value = 1_000_000

@@ -99,21 +99,19 @@ func checkClosingOrders() throws {
     let model = try Model(bundle: bundle)
     let session = try model.session()
     let other = try model.session(options: options(temperature: 0))
-    let benchmark = try Benchmark(session, frames: 1)
     let live = try Live(session, maxLagMs: 120_000)
     expect(clip.withUnsafeBufferPointer { live.write($0) } == clip.count)
     refuses(.argument, "Live") { _ = try Live(session) }
-    refuses(.argument, "Live") { _ = try benchmark.step() }
+    refuses(.argument, "Live") { _ = try session.benchmark(frames: 1) { _ in true } }
     for which in order + order {
       which == "m" ? model.close() : which == "s" ? session.close() : live.stop()
     }
     session.cancel()
     refuses(.argument, "model is closed") { _ = try model.session() }
     refuses(.argument, "session is closed") { try session.reset(seed: 1) }
-    refuses(.argument, "session is closed") { _ = try benchmark.step() }
     expect(clip.withUnsafeBufferPointer { live.write($0) } == 0)
     until { (try? live.poll()) == .end }
-    expect(session.task == "translation" && benchmark.report(title: "").contains("No frame"))
+    expect(session.task == "translation")
     expect(try Translation(other).text == clipText)
   }
 }
@@ -150,10 +148,9 @@ func checkClosingUnderThreads() throws {
   let model = try Model(bundle: bundle)
   for _ in 0..<5 {
     let session = try model.session()
-    let benchmark = try Benchmark(session, frames: .max)
     var joins = [
       keep { try frame(session) }, keep { try frame(session) }, keep { try session.reset() },
-      keep { _ = try benchmark.step() },
+      keep { _ = try session.benchmark(frames: 1) { $0 < 0.1 } },
     ]
     joins.append(start { session.close() })
     session.close()

@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// Describes and imports bundles. docs/bundle.md has the format.
+// Describes and imports bundles.
 
 #include "bundle/json.h"
 #include "bundle/manifest.h"
@@ -14,64 +14,9 @@
 namespace moshi::app {
 namespace {
 
-[[noreturn]] void damaged(const std::string& what) {
-  throw Failure{
-      MOSHI_ERROR_BUNDLE,
-      std::string(kManifest) + " is damaged (" + what +
-          "); export the bundle again"};
-}
-
-Json manifest_in(const fs::path& folder) {
-  Result<Json> manifest = read_json((folder / kManifest).string());
-  if (!manifest.ok()) {
-    throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
-  }
-  if ((*manifest)["programs"].items.empty()) {
-    damaged("it lists no programs");
-  }
-  return std::move(*manifest);
-}
-
-double bytes_in(const Json& program, const char* key) {
-  const Json& value = program[key];
-  if (value.type != Json::Type::Number ||
-      !(value.number >= 0 && value.number < 1e12)) {
-    damaged(std::string(key) + " is not a size");
-  }
-  return value.number;
-}
-
-double weight_bytes(const Json& manifest) {
-  double sum = 0;
-  for (const Json& program : manifest["programs"].items) {
-    sum += bytes_in(program, "bytes");
-  }
-  return sum;
-}
-
-const std::string& file_name(const Json& name) {
-  const std::string& text = name.string;
-  if (!is_file_name(text)) {
-    damaged("\"" + text + "\" is not a file name");
-  }
-  return text;
-}
-
-void check_programs(const fs::path& folder, const Json& manifest) {
-  for (const Json& program : manifest["programs"].items) {
-    const std::string& name = file_name(program["file"]);
-    std::error_code missing;
-    const auto size = fs::file_size(folder / name, missing);
-    if (missing || static_cast<double>(size) != bytes_in(program, "bytes")) {
-      throw Failure{
-          MOSHI_ERROR_BUNDLE,
-          name + " is missing or not the size that was exported; " +
-              "copy the bundle again"};
-    }
-  }
-}
-
-void stage(const fs::path& folder, moshi_app_copier copy, void* context) {
+void import(const char* destination, moshi_app_copier copy, void* context) {
+  const Workspace work(destination);
+  const fs::path folder = work.scratch();
   const auto take = [&](const std::string& name) {
     if (copy(context, name.c_str(), (folder / name).c_str()) != 0) {
       throw Failure{
@@ -81,22 +26,20 @@ void stage(const fs::path& folder, moshi_app_copier copy, void* context) {
     }
   };
   take(kManifest);
-  const Json manifest = manifest_in(folder);
-  require_room(folder, weight_bytes(manifest));
+  const Json manifest = checked(read_json(folder / kManifest));
+  double bytes = 0;
+  for (const Json& program : manifest["programs"].items) {
+    bytes += program["bytes"].number;
+  }
+  require_room(folder, bytes);
   for (const Json& name : manifest["files"].items) {
-    if (!fs::exists(folder / file_name(name))) {
+    // The check below refuses a manifest with any other name.
+    if (is_file_name(name.string) && !fs::exists(folder / name.string)) {
       take(name.string);
     }
   }
-  check_programs(folder, manifest);
   checked(moshi_check_bundle(folder.c_str()));
-}
-
-void import(const char* destination, moshi_app_copier copy, void* context) {
-  const Workspace work(destination);
-  const fs::path staged = work.scratch();
-  stage(staged, copy, context);
-  work.commit(staged);
+  work.commit(folder);
 }
 
 } // namespace
@@ -106,18 +49,20 @@ using namespace moshi::app;
 
 moshi_status moshi_app_describe(const char* folder, moshi_app_bundle* bundle) {
   return guarded(__func__, folder && bundle, [&] {
-    thread_local moshi::Json manifest;
+    const moshi::Manifest manifest = checked(moshi::read_manifest(folder));
+    for (const moshi::ProgramSpec& program : manifest.programs) {
+      checked(moshi::check_size(program.path, program.bytes));
+    }
+    thread_local moshi::Json json;
     thread_local std::string attribution;
-    manifest = manifest_in(folder);
-    check_programs(folder, manifest);
+    json = checked(moshi::read_json(manifest.path));
     attribution = read_file(fs::path(folder) / "ATTRIBUTION.md");
-    bundle->model = manifest["model"].string.c_str();
-    bundle->task = manifest["task"].string.c_str();
-    bundle->backend = manifest["backend"].string.c_str();
+    bundle->model = json["model"].string.c_str();
+    bundle->task = json["task"].string.c_str();
+    bundle->backend = json["backend"].string.c_str();
     bundle->attribution = attribution.c_str();
-    int64_t mapped = 0, owned = 0;
-    checked(moshi_bundle_memory(folder, &mapped, &owned));
-    bundle->memory_bytes = mapped + owned;
+    bundle->mapped_bytes = manifest.memory.mapped;
+    bundle->private_bytes = manifest.memory.unshared();
   });
 }
 

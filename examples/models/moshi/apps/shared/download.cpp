@@ -6,8 +6,7 @@
  */
 
 // All of a download but HTTP, which each phone's own library does.
-// docs/delivery.md has the rules, and common/bundle/download.py keeps the same
-// ones.
+// common/bundle/download.py keeps the same rules.
 
 #include <strings.h>
 
@@ -156,7 +155,10 @@ class Download {
       turn_ = {};
     }
     if (listed() && index_ == files_.size()) {
-      install();
+      if (fs::exists(staged_)) {
+        checked(read_manifest(staged_));
+        work_.commit(staged_);
+      }
       return false;
     }
     const int32_t wait_ms = turn_.asked ? retry() : 0;
@@ -234,12 +236,8 @@ class Download {
     return goes_on;
   }
 
-  int64_t done() const {
-    return listed() ? done_ + (index_ < files_.size() ? have_ : 0) : 0;
-  }
-
-  int64_t total() const {
-    return total_;
+  moshi_app_progress progress() const {
+    return {done_ + (index_ < files_.size() ? have_ : 0), total_};
   }
 
  private:
@@ -328,17 +326,14 @@ class Download {
           format,
           kFormatVersion));
     }
-    Result<std::vector<ListedFile>> listing = read_listing(*manifest, shown);
-    if (!listing.ok()) {
-      throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
-    }
+    const auto listing = checked(read_listing(*manifest, shown));
     for (const Json& program : (*manifest)["programs"].items) {
       const std::string& file = program["file"].string;
       if ((*manifest)["checksums"][file].type == Json::Type::Null) {
         throw refusal(file + " has no checksum; export the bundle again");
       }
     }
-    files_ = std::move(*listing);
+    files_ = listing;
     turn_ = {};
     for (const ListedFile& file : files_) {
       total_ += file.bytes;
@@ -388,15 +383,6 @@ class Download {
     turn_ = {};
     turn_.may_start_again = false;
     return false;
-  }
-
-  void install() {
-    if (fs::exists(staged_)) {
-      if (!read_manifest(staged_.string()).ok()) {
-        throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
-      }
-      work_.commit(staged_);
-    }
   }
 
   const Address address_;
@@ -468,12 +454,9 @@ int32_t moshi_app_download_write(
   });
 }
 
-int64_t moshi_app_download_done(const moshi_app_download* download) {
-  return download ? download->state.done() : 0;
-}
-
-int64_t moshi_app_download_total(const moshi_app_download* download) {
-  return download ? download->state.total() : 0;
+moshi_app_progress moshi_app_download_progress(
+    const moshi_app_download* download) {
+  return download->state.progress();
 }
 
 void moshi_app_download_close(moshi_app_download* download) {

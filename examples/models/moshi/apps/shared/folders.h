@@ -5,9 +5,8 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// What an import and a download share: a bundle is gathered beside its place,
-// and moved there only when it is whole. docs/delivery.md has the rules, and
-// common/bundle/manifest.py keeps the same ones.
+// What an import and a download share: a bundle is gathered beside its folder,
+// and moved there only when it is whole. Python's writers keep the same rules.
 
 #pragma once
 
@@ -33,7 +32,7 @@ struct Appender {
   const int descriptor;
 };
 
-/// A folder beside a bundle's place, which one writer at a time holds.
+/// A folder beside a bundle's own, which one writer at a time holds.
 class Workspace {
  public:
   /// Refuses a destination that holds something other than a bundle of ours.

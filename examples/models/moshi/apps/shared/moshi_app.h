@@ -27,7 +27,7 @@ typedef struct moshi_app_bundle {
   const char* task; /* as in moshi_info */
   const char* backend;
   const char* attribution;
-  int64_t memory_bytes; /* the sum of moshi_bundle_memory */
+  int64_t mapped_bytes, private_bytes; /* as in moshi_bundle_memory */
 } moshi_app_bundle;
 
 /* Describes the bundle in `folder`, without loading it. */
@@ -58,8 +58,7 @@ moshi_app_import_folder(const char* destination, const char* source);
 /*
  * A download, for which the caller makes the HTTP requests. For each that _next
  * gives, pass the reply's head to _reply and its body to _write, until either
- * returns 0. One thread at a time may call these. docs/delivery.md has the
- * rules.
+ * returns 0. One thread at a time may call these.
  */
 typedef struct moshi_app_download moshi_app_download;
 
@@ -98,9 +97,12 @@ MOSHI_API int32_t moshi_app_download_write(
     const void* data,
     size_t size);
 
-/* In bytes. Both are 0 until the manifest has come. */
-MOSHI_API int64_t moshi_app_download_done(const moshi_app_download* download);
-MOSHI_API int64_t moshi_app_download_total(const moshi_app_download* download);
+typedef struct moshi_app_progress {
+  int64_t done, total; /* in bytes; both are 0 until the manifest has come */
+} moshi_app_progress;
+
+MOSHI_API moshi_app_progress
+moshi_app_download_progress(const moshi_app_download* download);
 
 /* What has come stays for the next download. `download` may be NULL. */
 MOSHI_API void moshi_app_download_close(moshi_app_download* download);
@@ -121,25 +123,20 @@ MOSHI_API const char* moshi_app_status(
 typedef struct moshi_app_bench moshi_app_bench;
 
 /*
- * Resets and borrows `session`. It will run until the attention window is full,
- * and then for `frames` more.
+ * Resets `session`, which will run until the attention window is full, and then
+ * for `frames` more.
  */
 MOSHI_API moshi_status moshi_app_bench_open(
     moshi_session* session,
     int32_t frames,
     moshi_app_bench** bench);
 
-/* Runs a frame, unless it is done. `progress` is exactly 1 once it is. */
+/* Runs a frame. `progress` is exactly 1 after the last. */
 MOSHI_API moshi_status
 moshi_app_bench_step(moshi_app_bench* bench, double* progress);
 
-/* A plain-text report of the frames so far, under the line `title`. */
-MOSHI_API const char* moshi_app_bench_report(
-    const moshi_app_bench* bench,
-    const char* title);
-
-/* `bench` may be NULL. */
-MOSHI_API void moshi_app_bench_close(moshi_app_bench* bench);
+/* Frees `bench`, and gives a plain-text report of its frames. */
+MOSHI_API const char* moshi_app_bench_close(moshi_app_bench* bench);
 
 /*
  * Put these around each call that loads, runs or frees a model. exit() then

@@ -44,6 +44,19 @@ inline moshi_status checked(moshi_status status) {
   return status;
 }
 
+/// For the runner's functions that read a bundle.
+inline void checked(Error error) {
+  if (error != Error::Ok) {
+    throw Failure{MOSHI_ERROR_BUNDLE, last_error()};
+  }
+}
+
+template <typename Value>
+Value checked(Result<Value> result) {
+  checked(result.error());
+  return std::move(*result);
+}
+
 /// Runs `body`, if every pointer that it needs is there.
 template <typename Body>
 moshi_status guarded(const char* function, bool has_pointers, Body body) {

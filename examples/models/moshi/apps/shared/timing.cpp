@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "common/frame_times.h"
@@ -148,22 +149,13 @@ moshi_status moshi_app_bench_open(
 moshi_status moshi_app_bench_step(moshi_app_bench* bench, double* progress) {
   const Entered entered;
   return guarded(__func__, bench && progress, [&] {
-    if (bench->times.size() < bench->frames) {
-      bench->times.push_back(run_frame(*bench));
-    }
+    bench->times.push_back(run_frame(*bench));
     *progress = static_cast<double>(bench->times.size()) /
         static_cast<double>(bench->frames);
   });
 }
 
-const char* moshi_app_bench_report(
-    const moshi_app_bench* bench,
-    const char* title) {
-  return lend(__func__, bench && title, [&] {
-    return std::string(title) + "\n" + report(*bench);
-  });
-}
-
-void moshi_app_bench_close(moshi_app_bench* bench) {
-  delete bench;
+const char* moshi_app_bench_close(moshi_app_bench* bench) {
+  const std::unique_ptr<moshi_app_bench> owner(bench);
+  return lend(__func__, bench != nullptr, [&] { return report(*bench); });
 }

@@ -33,11 +33,11 @@ final class Controller {
   private var session: Session?
   private var live: Live?
   private var audio: AnyObject?
-  private var bench: Benchmark?
   private var finished = false
-  /// A download holds the queue, so it is not stopped by a command.
+  /// A download or a benchmark holds the queue, so it is not stopped by a command.
   private let stopping = NSLock()
   private var stopsDownload = false
+  private var stopsBenchmark = false
 
   /// Runs the self-test, and then takes the imported bundle if there is one. `listener` is called
   /// on the controller's queue, after each change.
@@ -121,7 +121,7 @@ final class Controller {
 
   /// Ends the input, so that a translation can finish its sentence. A second call cuts it off.
   func stop() {
-    stopping.withLock { stopsDownload = true }
+    stopping.withLock { (stopsDownload, stopsBenchmark) = (true, true) }
     post { [self] in
       if screen.phase == .running && !finished {
         try finishInput()
@@ -134,22 +134,29 @@ final class Controller {
 
   /// Lets go of the microphone until the next `start`. It ends a benchmark.
   func interrupt(_ reason: String) {
+    stopping.withLock { stopsBenchmark = true }
     post { [self] in
       if screen.phase == .running {
         pause(reason)
-      } else if screen.phase == .benchmark {
-        ready("Stopped: " + reason)
       }
     }
   }
 
   func benchmark() {
+    stopping.withLock { stopsBenchmark = false }
     post { [self] in
       guard screen.canLoad, let bundle else { return }
-      let run = try Benchmark(loadWithVoice(bundle), frames: 250)
-      bench = run
+      let session = try loadWithVoice(bundle)
       screen.phase = .benchmark
-      stepLater(run)
+      var isStopped = false
+      let report = try session.benchmark(frames: 250) { progress in
+        screen.message = "Benchmark: \(Int(100 * progress))%"
+        listener(screen)
+        isStopped = stopping.withLock { stopsBenchmark }
+        return !isStopped
+      }
+      screen.report = "\(screen.model)\n\(platform.deviceName)\n\(report)"
+      ready(isStopped ? "The benchmark was stopped." : "The benchmark is done.")
     }
   }
 
@@ -262,20 +269,6 @@ final class Controller {
     tickLater(stream)
   }
 
-  /// A frame for each task, so that a command can come between two.
-  private func stepLater(_ run: Benchmark) {
-    post { [self] in
-      guard run === bench else { return }
-      let progress = try run.step()
-      screen.message = "Benchmark: \(Int(100 * progress))%"
-      if progress < 1 {
-        stepLater(run)
-      } else {
-        ready("The benchmark is done.")
-      }
-    }
-  }
-
   private func busy(_ message: String) {
     screen.phase = .busy
     screen.message = message
@@ -287,10 +280,6 @@ final class Controller {
     audio = nil
     live?.stop()
     live = nil
-    if let bench {
-      screen.report = bench.report(title: screen.model + "\n" + platform.deviceName)
-    }
-    bench = nil
     screen.phase = .ready
     screen.message = message
   }

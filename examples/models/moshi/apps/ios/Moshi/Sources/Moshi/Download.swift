@@ -36,10 +36,8 @@ final class Download: NSObject, URLSessionDataDelegate, @unchecked Sendable {
       session.invalidateAndCancel()
     }
     func report() throws {
-      let (done, total) = lock.withLock {
-        (moshi_app_download_done(pointer), moshi_app_download_total(pointer))
-      }
-      try progress(done, total)
+      let bytes = lock.withLock { moshi_app_download_progress(pointer) }
+      try progress(bytes.done, bytes.total)
     }
     var next = moshi_app_request()
     while try check(lock.withLock { moshi_app_download_next(pointer, problem, &next) }) == MOSHI_OK {

@@ -15,8 +15,8 @@ public struct ModelBundle {
   public let task: String
   public let backend: String
   public let attribution: String
-  /// What the `info` verb predicts.
-  public let memoryBytes: Int64
+  /// What the `info` command predicts.
+  public var memoryBytes: Int64 { mappedBytes + privateBytes }
   /// The part of that which is the files' own pages. The system can take these back.
   public let mappedBytes: Int64
   /// The rest.
@@ -30,10 +30,8 @@ public struct ModelBundle {
     task = string(bundle.task)
     backend = string(bundle.backend)
     attribution = string(bundle.attribution)
-    memoryBytes = bundle.memory_bytes
-    var memory: (mapped: Int64, owned: Int64) = (0, 0)
-    try Moshi.check(moshi_bundle_memory(folder.path, &memory.mapped, &memory.owned))
-    (mappedBytes, privateBytes) = memory
+    mappedBytes = bundle.mapped_bytes
+    privateBytes = bundle.private_bytes
   }
 
   /// Copies a bundle to `folder`, in place of the one there, which a failure leaves alone.

@@ -8,7 +8,7 @@
 import CMoshi
 import Foundation
 
-/// The message names the cause and the cure.
+/// The message names the cause and the fix.
 public struct MoshiError: LocalizedError {
   /// The errors in moshi_status. It gains no case, which would break an exhaustive switch.
   public enum Kind: Int32, Sendable {
@@ -22,7 +22,7 @@ public struct MoshiError: LocalizedError {
   public let kind: Kind
   public let message: String
   public var errorDescription: String? { message }
-  /// It comes of `Session.cancel`. The kind is then `.runtime`, which has the same cure.
+  /// It comes of `Session.cancel`. The kind is then `.runtime`, which has the same fix.
   public private(set) var isCancelled = false
 
   public init(_ kind: Kind, _ message: String) {

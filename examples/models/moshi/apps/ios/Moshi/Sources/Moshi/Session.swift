@@ -53,7 +53,7 @@ public final class Session {
   }
 
   /// "translation", "dialogue", "transcription", "synthesis" or "codec"
-  public var task: String { taskName }
+  public let task: String
   public var sampleRate: Int { Int(info.sample_rate) }
   public var frameSize: Int { Int(info.frame_size) }
   public var needsVoiceFiles: Bool { info.voice == MOSHI_VOICE_FILES.rawValue }
@@ -67,7 +67,6 @@ public final class Session {
 
   let handle: Handle
   private let info: moshi_info
-  private let taskName: String
   /// The `Live` that has the session to itself. The handle's turn guards it.
   private var borrower: OpaquePointer?
 
@@ -83,7 +82,7 @@ public final class Session {
     warning = try handle.use { string(moshi_get_warning($0)) }
     self.handle = handle
     self.info = info
-    taskName = string(info.task)
+    task = string(info.task)
   }
 
   deinit {
@@ -181,6 +180,24 @@ public final class Session {
     try call { try moshi_set_prompt($0, whole(text), nil, 0) }
   }
 
+  /// Fills the attention window, times `frames` more, and returns a plain-text report. After each
+  /// frame `goesOn` gets the progress, from 0 to 1, and may end it early. Reset the session before
+  /// streaming again.
+  public func benchmark(frames: Int32, goesOn: (Double) -> Bool) throws -> String {
+    var bench: OpaquePointer?
+    try call { moshi_app_bench_open($0, frames, &bench) }
+    var progress = 0.0
+    do {
+      repeat {
+        try call { _ in moshi_app_bench_step(bench, &progress) }
+      } while goesOn(progress) && progress < 1
+    } catch {
+      moshi_app_bench_close(bench)
+      throw error
+    }
+    return string(moshi_app_bench_close(bench))
+  }
+
   /// Waits for the frame in progress, stops its `Live`, and frees it now, not with its last owner.
   public func close() {
     handle.close {
@@ -189,7 +206,7 @@ public final class Session {
     }
   }
 
-  func call(_ body: (OpaquePointer?) throws -> moshi_status) throws {
+  private func call(_ body: (OpaquePointer?) throws -> moshi_status) throws {
     try check(use(body))
   }
 

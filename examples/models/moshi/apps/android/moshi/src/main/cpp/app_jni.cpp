@@ -7,6 +7,8 @@
 
 // moshi_app.h, for Native.java.
 
+#include <initializer_list>
+
 #include "jni_support.h"
 #include "moshi_app.h"
 
@@ -15,6 +17,7 @@ using namespace moshi::jni;
 namespace {
 
 constexpr auto bench_at = pointer<moshi_app_bench>;
+constexpr auto download_at = pointer<moshi_app_download>;
 
 struct Copier {
   JNIEnv* env;
@@ -38,22 +41,20 @@ int32_t copy_in_java(void* context, const char* name, const char* path) {
 
 } // namespace
 
-MOSHI_JNI(jlong, describe)
-(JNIEnv* env, jclass, jbyteArray folder, jobjectArray texts) {
+MOSHI_JNI(void, describe)
+(JNIEnv* env, jclass, jbyteArray path, jobjectArray texts, jdoubleArray sizes) {
   moshi_app_bundle bundle{};
-  if (ok(env, moshi_app_describe(Text(env, folder), &bundle))) {
-    put_texts(
-        env,
-        texts,
-        {bundle.model, bundle.task, bundle.backend, bundle.attribution});
+  if (!ok(env, moshi_app_describe(Text(env, path), &bundle))) {
+    return;
   }
-  return bundle.memory_bytes;
-}
-
-MOSHI_JNI(jlong, mappedBytes)(JNIEnv* env, jclass, jbyteArray folder) {
-  int64_t mapped = 0, owned = 0;
-  ok(env, moshi_bundle_memory(Text(env, folder), &mapped, &owned));
-  return mapped;
+  put_numbers(env, sizes, bundle.mapped_bytes, bundle.private_bytes);
+  jsize index = 0;
+  for (const char* text :
+       {bundle.model, bundle.task, bundle.backend, bundle.attribution}) {
+    if (const jbyteArray item = bytes(env, text)) {
+      env->SetObjectArrayElement(texts, index++, item);
+    }
+  }
 }
 
 MOSHI_JNI(void, checkBundle)(JNIEnv* env, jclass, jbyteArray folder) {
@@ -94,11 +95,68 @@ MOSHI_JNI(jdouble, benchStep)(JNIEnv* env, jclass, jlong bench) {
   return progress;
 }
 
-MOSHI_JNI(jbyteArray, benchReport)
-(JNIEnv* env, jclass, jlong bench, jbyteArray title) {
-  return bytes(env, moshi_app_bench_report(bench_at(bench), Text(env, title)));
+MOSHI_JNI(jbyteArray, benchClose)(JNIEnv* env, jclass, jlong bench) {
+  return bytes(env, moshi_app_bench_close(bench_at(bench)));
 }
 
-MOSHI_JNI(void, benchClose)(JNIEnv*, jclass, jlong bench) {
-  moshi_app_bench_close(bench_at(bench));
+MOSHI_JNI(jlong, downloadOpen)
+(JNIEnv* env, jclass, jbyteArray url, jbyteArray folder) {
+  moshi_app_download* download = nullptr;
+  ok(env,
+     moshi_app_download_open(Text(env, url), Text(env, folder), &download));
+  return handle(download);
+}
+
+MOSHI_JNI(jbyteArray, downloadNext)
+(JNIEnv* env, jclass, jlong download, jbyteArray array, jdoubleArray numbers) {
+  const Text problem(env, array);
+  if (!problem) {
+    return nullptr;
+  }
+  moshi_app_request request{};
+  const moshi_status status =
+      moshi_app_download_next(download_at(download), problem, &request);
+  if (!ok(env, status) || status == MOSHI_END) {
+    return nullptr;
+  }
+  put_numbers(env, numbers, request.from, request.wait_ms);
+  return bytes(env, request.url);
+}
+
+MOSHI_JNI(jboolean, downloadReply)
+(JNIEnv* env,
+ jclass,
+ jlong download,
+ jint status,
+ jbyteArray range,
+ jbyteArray retry_after,
+ jlong length) {
+  return moshi_app_download_reply(
+      download_at(download),
+      status,
+      Text(env, range),
+      Text(env, retry_after),
+      length);
+}
+
+MOSHI_JNI(jboolean, downloadWrite)
+(JNIEnv* env, jclass, jlong download, jbyteArray array, jint count) {
+  jbyte* const data = env->GetByteArrayElements(array, nullptr);
+  if (data == nullptr) {
+    return false;
+  }
+  const bool goes_on =
+      moshi_app_download_write(download_at(download), data, count);
+  env->ReleaseByteArrayElements(array, data, JNI_ABORT);
+  return goes_on;
+}
+
+MOSHI_JNI(void, downloadProgress)
+(JNIEnv* env, jclass, jlong download, jdoubleArray numbers) {
+  const auto [done, total] = moshi_app_download_progress(download_at(download));
+  put_numbers(env, numbers, done, total);
+}
+
+MOSHI_JNI(void, downloadClose)(JNIEnv*, jclass, jlong download) {
+  moshi_app_download_close(download_at(download));
 }

@@ -13,7 +13,6 @@
 #include <jni.h>
 
 #include <cstring>
-#include <initializer_list>
 #include <memory>
 #include <new>
 
@@ -128,21 +127,6 @@ template <typename... Numbers>
 void put_numbers(JNIEnv* env, jdoubleArray array, Numbers... numbers) {
   const jdouble values[] = {static_cast<jdouble>(numbers)...};
   env->SetDoubleArrayRegion(array, 0, sizeof...(numbers), values);
-}
-
-/// Gives back a struct's strings.
-inline void put_texts(
-    JNIEnv* env,
-    jobjectArray array,
-    std::initializer_list<const char*> texts) {
-  jsize index = 0;
-  for (const char* text : texts) {
-    const jbyteArray item = bytes(env, text);
-    if (env->ExceptionCheck()) {
-      return;
-    }
-    env->SetObjectArrayElement(array, index++, item);
-  }
 }
 
 } // namespace moshi::jni

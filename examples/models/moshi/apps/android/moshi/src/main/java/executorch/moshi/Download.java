@@ -89,7 +89,9 @@ final class Download implements AutoCloseable {
   }
 
   private void report() {
-    progress.update(Native.downloadDone(handle), Native.downloadTotal(handle));
+    double[] numbers = new double[2];
+    Native.downloadProgress(handle, numbers);
+    progress.update((long) numbers[0], (long) numbers[1]);
   }
 
   /** Reports all the while, so that {@code progress} can end a long wait. */

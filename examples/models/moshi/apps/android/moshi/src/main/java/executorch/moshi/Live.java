@@ -14,7 +14,7 @@ package executorch.moshi;
  * <p>Any thread may call it. {@link #write} and {@link #read} allocate nothing, and wait neither
  * for the model nor for each other.
  */
-public final class Live implements Session.Borrower {
+public final class Live implements AutoCloseable {
   /** In the order of moshi_live_event_type. */
   public enum Type {
     /** {@code text} is to be appended to the transcript. */

@@ -31,7 +31,7 @@ public final class ModelBundle {
   public final String backend;
   public final String attribution;
 
-  /** What the {@code info} verb predicts. */
+  /** What the {@code info} command predicts. */
   public final long memoryBytes;
 
   /** The part of that which is the files' own pages. The system can take these back. */
@@ -42,10 +42,12 @@ public final class ModelBundle {
 
   public ModelBundle(File folder) {
     byte[][] texts = new byte[4][];
+    double[] sizes = new double[2];
+    Native.describe(Native.utf8(folder), texts, sizes);
     this.folder = folder;
-    this.memoryBytes = Native.describe(Native.utf8(folder), texts);
-    this.mappedBytes = Native.mappedBytes(Native.utf8(folder));
-    this.privateBytes = memoryBytes - mappedBytes;
+    this.mappedBytes = (long) sizes[0];
+    this.privateBytes = (long) sizes[1];
+    this.memoryBytes = mappedBytes + privateBytes;
     this.model = Native.text(texts[0]);
     this.task = Native.text(texts[1]);
     this.backend = Native.text(texts[2]);

@@ -7,7 +7,7 @@
 
 package executorch.moshi;
 
-/** A failure of the runner. The message names the cause and the cure. */
+/** A failure of the runner. The message names the cause and the fix. */
 public final class MoshiException extends RuntimeException {
   private static final long serialVersionUID = 1;
 

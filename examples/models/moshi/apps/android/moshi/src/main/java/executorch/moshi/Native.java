@@ -10,9 +10,11 @@ package executorch.moshi;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.File;
-import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Paths;
+import java.nio.file.StandardCopyOption;
 
 /** The C API. Text is UTF-8, and a struct comes back in the arrays that end a call's arguments. */
 final class Native {
@@ -47,13 +49,8 @@ final class Native {
 
   /** Called by importBundle, for each file. */
   static void copy(ModelBundle.Source source, byte[] name, byte[] path) throws IOException {
-    try (InputStream in = source.open(text(name));
-        FileOutputStream out = new FileOutputStream(text(path))) {
-      byte[] block = new byte[1 << 20];
-      for (int count = in.read(block); count >= 0; count = in.read(block)) {
-        out.write(block, 0, count);
-      }
-      out.getFD().sync();
+    try (InputStream in = source.open(text(name))) {
+      Files.copy(in, Paths.get(text(path)), StandardCopyOption.REPLACE_EXISTING);
     }
   }
 
@@ -127,9 +124,7 @@ final class Native {
 
   static native void liveClose(long live);
 
-  static native long describe(byte[] folder, byte[][] texts);
-
-  static native long mappedBytes(byte[] folder);
+  static native void describe(byte[] folder, byte[][] texts, double[] sizes);
 
   static native void checkBundle(byte[] folder);
 
@@ -147,9 +142,7 @@ final class Native {
 
   static native boolean downloadWrite(long download, byte[] data, int count);
 
-  static native long downloadDone(long download);
-
-  static native long downloadTotal(long download);
+  static native void downloadProgress(long download, double[] numbers);
 
   static native void downloadClose(long download);
 
@@ -159,7 +152,5 @@ final class Native {
 
   static native double benchStep(long bench);
 
-  static native byte[] benchReport(long bench, byte[] title);
-
-  static native void benchClose(long bench);
+  static native byte[] benchClose(long bench);
 }

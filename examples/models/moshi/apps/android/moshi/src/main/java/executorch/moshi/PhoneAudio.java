@@ -87,16 +87,11 @@ public final class PhoneAudio implements AudioDevice {
   /** Opens what the task needs. Audio flows until the result is closed. */
   public static AudioPump connect(Context context, Live live, Listener listener)
       throws IOException {
-    Session session = live.session;
-    boolean microphone = session.task != Session.Task.SYNTHESIS;
-    return new AudioPump(
-        live,
-        new PhoneAudio(context, session.sampleRate, microphone, session.givesAudio, listener));
+    return new AudioPump(live, new PhoneAudio(context, live.session, listener));
   }
 
-  public PhoneAudio(
-      Context context, int rate, boolean microphone, boolean loudspeaker, Listener listener)
-      throws IOException {
+  private PhoneAudio(Context context, Session session, Listener listener) throws IOException {
+    boolean microphone = session.task != Session.Task.SYNTHESIS;
     if (microphone
         && context.checkSelfPermission(Manifest.permission.RECORD_AUDIO)
             != PackageManager.PERMISSION_GRANTED) {
@@ -106,7 +101,7 @@ public final class PhoneAudio implements AudioDevice {
     this.listener = listener;
     manager = context.getSystemService(AudioManager.class);
     route = CallRoute.of(manager);
-    call = microphone && loudspeaker;
+    call = microphone && session.givesAudio;
     Handler main = new Handler(Looper.getMainLooper());
     AudioAttributes attributes =
         new AudioAttributes.Builder()
@@ -129,10 +124,10 @@ public final class PhoneAudio implements AudioDevice {
         enterCallMode(main);
       }
       if (microphone) {
-        startRecorder(rate);
+        startRecorder(session.sampleRate);
       }
-      if (loudspeaker) {
-        startTrack(rate, attributes);
+      if (session.givesAudio) {
+        startTrack(session.sampleRate, attributes);
       }
     } catch (RuntimeException e) {
       release();

@@ -9,6 +9,7 @@ package executorch.moshi;
 
 import java.io.File;
 import java.util.Locale;
+import java.util.function.DoublePredicate;
 
 /**
  * One stream through a model. Audio is mono float at {@link #sampleRate}.
@@ -71,12 +72,6 @@ public final class Session implements AutoCloseable {
     }
   }
 
-  /** What has the session to itself until it is closed. */
-  interface Borrower extends AutoCloseable {
-    @Override
-    void close();
-  }
-
   public final Task task;
   public final int sampleRate;
   public final int frameSize;
@@ -97,7 +92,7 @@ public final class Session implements AutoCloseable {
   private final Object cancelling = new Object();
   private long handle;
   private volatile boolean closing;
-  private volatile Borrower borrower;
+  private volatile Live borrower;
 
   public Session(File bundle) {
     this(bundle, new Options());
@@ -233,21 +228,38 @@ public final class Session implements AutoCloseable {
 
   /** Runs the stream in real time, from where it is. The session is lent until that is closed. */
   public synchronized Live startLive(int jitterMs, int maxLagMs) {
-    return lend(new Live(this, Native.liveStart(handle(), jitterMs, maxLagMs)));
+    Live live = new Live(this, Native.liveStart(handle(), jitterMs, maxLagMs));
+    borrower = live;
+    return live;
   }
 
-  /** Times {@code frames} frames, after those that fill the window. The session is lent too. */
-  public synchronized Benchmark startBenchmark(int frames) {
-    return lend(new Benchmark(this, Native.benchOpen(handle(), frames)));
+  /**
+   * Fills the attention window, times {@code frames} more, and returns a plain-text report. After
+   * each frame {@code goesOn} gets the progress, from 0 to 1, and may end it early. Reset the
+   * session before streaming again.
+   */
+  public synchronized String benchmark(int frames, DoublePredicate goesOn) {
+    long bench = Native.benchOpen(handle(), frames);
+    byte[] report;
+    try {
+      double progress;
+      do {
+        handle(); // throws once the session is closed
+        progress = Native.benchStep(bench);
+      } while (goesOn.test(progress) && progress < 1);
+    } finally {
+      report = Native.benchClose(bench);
+    }
+    return Native.text(report);
   }
 
-  /** Waits for the frame in progress. Also closes an open {@link Live} or {@link Benchmark}. */
+  /** Waits for the frame in progress. Also closes an open {@link Live}. */
   @Override
   public void close() {
     // First, because monitors are not fair: a thread that pulls in a loop could keep its turn.
     closing = true;
     synchronized (this) {
-      Borrower lent = borrower;
+      Live lent = borrower;
       if (lent != null) {
         lent.close();
       }
@@ -272,17 +284,12 @@ public final class Session implements AutoCloseable {
     }
   }
 
-  private <T extends Borrower> T lend(T next) {
-    borrower = next;
-    return next;
-  }
-
   private long handle() {
     if (closing || handle == 0) {
       throw new IllegalStateException("the session is closed");
     }
     if (borrower != null) {
-      throw new IllegalStateException("close the session's Live or Benchmark first");
+      throw new IllegalStateException("close the session's Live first");
     }
     return handle;
   }

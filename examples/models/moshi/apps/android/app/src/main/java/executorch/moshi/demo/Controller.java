@@ -7,9 +7,7 @@
 
 package executorch.moshi.demo;
 
-import executorch.moshi.AudioDevice;
 import executorch.moshi.AudioPump;
-import executorch.moshi.Benchmark;
 import executorch.moshi.Live;
 import executorch.moshi.ModelBundle;
 import executorch.moshi.Session;
@@ -41,8 +39,7 @@ final class Controller {
 
     String deviceName();
 
-    AudioDevice openAudio(int sampleRate, boolean microphone, boolean loudspeaker)
-        throws IOException;
+    AudioPump openAudio(Live live) throws IOException;
   }
 
   private interface Action {
@@ -55,17 +52,16 @@ final class Controller {
   private final ScheduledExecutorService thread = Executors.newSingleThreadScheduledExecutor();
   private final Platform platform;
   private final Screen screen = new Screen();
-  private final Transcript transcript = new Transcript();
   private volatile Consumer<Screen> listener = ignored -> {};
 
-  /** A download holds the thread, so it is not stopped by a command. */
+  // A download or a benchmark holds the thread, so it is not stopped by a command.
   private volatile boolean stopsDownload;
+  private volatile boolean stopsBenchmark;
 
   private ModelBundle bundle;
   private Session session;
   private Live live;
   private AudioPump pump;
-  private Benchmark benchmark;
   private boolean finished;
 
   /** Runs the self-test, and then takes the imported bundle if there is one. */
@@ -162,7 +158,7 @@ final class Controller {
 
   /** Ends the input, so that a translation can finish its sentence. A second call cuts it off. */
   void stop() {
-    stopsDownload = true;
+    stopsDownload = stopsBenchmark = true;
     post(
         () -> {
           if (screen.phase == Phase.RUNNING && !finished) {
@@ -176,12 +172,11 @@ final class Controller {
 
   /** Lets go of the microphone until the next {@link #start}. It ends a benchmark. */
   void interrupt(String reason) {
+    stopsBenchmark = true;
     post(
         () -> {
           if (screen.phase == Phase.RUNNING) {
             pause(reason);
-          } else if (screen.phase == Phase.BENCHMARK) {
-            ready("Stopped: " + reason);
           }
         });
   }
@@ -198,27 +193,17 @@ final class Controller {
   }
 
   void benchmark() {
+    stopsBenchmark = false;
     post(
         () -> {
           if (screen.canLoad()) {
             loadWithVoice();
-            benchmark = session.startBenchmark(BENCHMARK_FRAMES);
             screen.phase = Phase.BENCHMARK;
-            stepLater(benchmark);
+            String report = session.benchmark(BENCHMARK_FRAMES, this::showBenchmark);
+            screen.report = screen.model + "\n" + platform.deviceName() + "\n" + report;
+            ready(stopsBenchmark ? "The benchmark was stopped." : "The benchmark is done.");
           }
         });
-  }
-
-  /** Frees the model and ends the thread. Nothing may be called after it. */
-  void close() throws InterruptedException {
-    stopsDownload = true;
-    post(
-        () -> {
-          ready("");
-          unload();
-          thread.shutdown();
-        });
-    thread.awaitTermination(1, TimeUnit.MINUTES);
   }
 
   private void showDownload(long done, long total) {
@@ -236,6 +221,12 @@ final class Controller {
     }
   }
 
+  private boolean showBenchmark(double progress) {
+    screen.message = "Benchmark: " + (int) (100 * progress) + "%";
+    publish();
+    return !stopsBenchmark;
+  }
+
   private File imported() {
     return new File(platform.storage(), "model");
   }
@@ -246,7 +237,10 @@ final class Controller {
 
   /** Does not load it, so that the warning comes before the system can end the app. */
   private void select(ModelBundle next) {
-    unload();
+    if (session != null) {
+      session.close();
+      session = null;
+    }
     bundle = next;
     screen.model = next.model + " (" + next.task + ", " + next.backend + ")";
     screen.attribution = next.attribution;
@@ -276,13 +270,6 @@ final class Controller {
     }
   }
 
-  private void unload() {
-    if (session != null) {
-      session.close();
-    }
-    session = null;
-  }
-
   private void openStream(String text) throws IOException {
     loadWithVoice();
     busy("Starting…");
@@ -297,7 +284,7 @@ final class Controller {
       live.pushText(text);
       finishInput();
     }
-    transcript.endLine();
+    screen.endLine();
     screen.phase = Phase.PAUSED;
     tickLater(live);
   }
@@ -309,9 +296,7 @@ final class Controller {
 
   private void openAudio() {
     try {
-      pump =
-          new AudioPump(
-              live, platform.openAudio(session.sampleRate, !screen.speaksText, session.givesAudio));
+      pump = platform.openAudio(live);
       screen.phase = Phase.RUNNING;
       screen.message = screen.speaksText ? "Speaking…" : finished ? "Finishing…" : "Listening…";
     } catch (IOException e) {
@@ -343,9 +328,9 @@ final class Controller {
     screen.timing = live.stats().summary;
     for (Live.Event event = live.poll(); event != null; event = live.poll()) {
       if (event.type == Live.Type.TEXT) {
-        transcript.append(event.text);
+        screen.append(event.text);
       } else if (event.type == Live.Type.END_OF_TURN) {
-        transcript.endLine();
+        screen.endLine();
       } else if (event.type == Live.Type.END) {
         ready("Done.");
         return;
@@ -355,23 +340,6 @@ final class Controller {
       pause(describe(pump.failure()));
     }
     tickLater(stream);
-  }
-
-  /** A frame for each task, so that a command can come between two. */
-  private void stepLater(Benchmark run) {
-    post(
-        () -> {
-          if (run != benchmark) {
-            return;
-          }
-          double progress = run.step();
-          screen.message = "Benchmark: " + (int) (100 * progress) + "%";
-          if (progress < 1) {
-            stepLater(run);
-          } else {
-            ready("The benchmark is done.");
-          }
-        });
   }
 
   private void busy(String message) {
@@ -386,12 +354,6 @@ final class Controller {
     if (live != null) {
       live.close();
       live = null;
-    }
-    if (benchmark != null) {
-      try (Benchmark ended = benchmark) {
-        benchmark = null;
-        screen.report = ended.report(screen.model + "\n" + platform.deviceName());
-      }
     }
     screen.phase = Phase.READY;
     screen.message = message;
@@ -411,7 +373,6 @@ final class Controller {
   }
 
   private void publish() {
-    screen.transcript = transcript.toString();
     listener.accept(screen.copy());
   }
 

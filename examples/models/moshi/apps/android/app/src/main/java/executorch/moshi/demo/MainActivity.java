@@ -163,8 +163,8 @@ public final class MainActivity extends Activity {
     write(R.id.timing, next.timing);
     write(R.id.transcript, next.transcript);
     write(R.id.report, next.report);
-    int verb = next.speaksText ? R.string.speak : R.string.start;
-    write(R.id.start, getString(next.phase == Phase.PAUSED ? R.string.resume : verb));
+    int label = next.speaksText ? R.string.speak : R.string.start;
+    write(R.id.start, getString(next.phase == Phase.PAUSED ? R.string.resume : label));
     findViewById(R.id.start).setEnabled(next.canStart());
     findViewById(R.id.stop).setEnabled(next.canStop());
     findViewById(R.id.benchmark).setEnabled(next.canLoad());

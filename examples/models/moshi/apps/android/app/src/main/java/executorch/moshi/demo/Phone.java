@@ -18,7 +18,8 @@ import android.provider.DocumentsContract.Document;
 import android.system.ErrnoException;
 import android.system.Os;
 import android.util.Log;
-import executorch.moshi.AudioDevice;
+import executorch.moshi.AudioPump;
+import executorch.moshi.Live;
 import executorch.moshi.ModelBundle;
 import executorch.moshi.PhoneAudio;
 import java.io.File;
@@ -101,9 +102,8 @@ final class Phone implements Controller.Platform, PhoneAudio.Listener {
   }
 
   @Override
-  public AudioDevice openAudio(int sampleRate, boolean microphone, boolean loudspeaker)
-      throws IOException {
-    return new PhoneAudio(context, sampleRate, microphone, loudspeaker, this);
+  public AudioPump openAudio(Live live) throws IOException {
+    return PhoneAudio.connect(context, live, this);
   }
 
   @Override

@@ -20,6 +20,8 @@ final class Screen implements Cloneable {
     BENCHMARK
   }
 
+  static final int TRANSCRIPT_LIMIT = 4000;
+
   Phase phase = Phase.BUSY;
 
   /** Empty while there is no bundle. */
@@ -29,8 +31,10 @@ final class Screen implements Cloneable {
   String warning = "";
   String message = "";
   String timing = "";
-  String transcript = "";
   String report = "";
+
+  /** The end of what has been said, short enough to redraw on every word. */
+  String transcript = "";
 
   /** The bundle takes text in place of the microphone. */
   boolean speaksText;
@@ -48,6 +52,23 @@ final class Screen implements Cloneable {
 
   boolean canStop() {
     return phase != Phase.READY && phase != Phase.BUSY;
+  }
+
+  void append(String piece) {
+    // A word comes with the space before it.
+    String text = transcript + (atLineStart() && piece.startsWith(" ") ? piece.substring(1) : piece);
+    int extra = text.codePointCount(0, text.length()) - TRANSCRIPT_LIMIT;
+    transcript = text.substring(text.offsetByCodePoints(0, Math.max(extra, 0)));
+  }
+
+  void endLine() {
+    if (!atLineStart()) {
+      append("\n");
+    }
+  }
+
+  private boolean atLineStart() {
+    return transcript.isEmpty() || transcript.endsWith("\n");
   }
 
   Screen copy() {
