@@ -37,13 +37,12 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_python_examples_run(demo, family, folder):
-    """All but the first, which is the export that `demo` has done."""
+    """All but the last, which tests/cli/test_mic.py runs."""
     (folder / "bundle").symlink_to(demo)
     (folder / "tts").symlink_to(family.tts.bundle)
-    printed = 3 * [(EMBEDDED / "clip.txt").read_text().strip()] + [
-        "Hello there, world."
-    ]
-    examples = blocks(ROOT / "docs/python.md", "python")[1:]
+    words = (EMBEDDED / "clip.txt").read_text().strip()
+    printed = [words, words, "Hello there, world.", words]
+    examples = blocks(ROOT / "docs/library.md", "python")[:-1]
     for example, expected in zip(examples, printed, strict=True):
         script = f"import os, sys; os.chdir({str(folder)!r})\n{example}assert 'torch' not in sys.modules"
         result = call(sys.executable, "-c", script)
@@ -89,9 +88,8 @@ def test_the_commands_run_on_small_models(
         assert soundfile.info(name).duration > 0.5
 
 
-@pytest.mark.parametrize("page", ["tasks.md", "limits.md"])
-def test_the_length_that_hibiki_was_trained_on_is_given(page):
-    assert re.search(r"Hibiki[^\n]*\s.*120 seconds", (ROOT / "docs" / page).read_text())
+def test_the_length_that_hibiki_was_trained_on_is_given():
+    assert re.search(r"Hibiki.*120\s+seconds", (ROOT / "docs/run.md").read_text())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

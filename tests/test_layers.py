@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Each layer uses only those below it, as docs/architecture.md draws them."""
+"""Each layer uses only those below it, as docs/internals.md draws them."""
 
 import ast
 import re

@@ -128,8 +128,8 @@ def test_decode_plays_what_it_writes(mic, stored, tmp_path):
 
 
 def test_the_python_example_of_the_docs(bundle, tmp_path, monkeypatch, capsys):
-    page = (ROOT / "docs/live.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    page = (ROOT / "docs/library.md").read_text()
+    *_, example = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (tmp_path / "bundle").symlink_to(bundle)
     (tmp_path / "french.wav").symlink_to(EMBEDDED / "clip.wav")
     monkeypatch.chdir(tmp_path)

@@ -47,7 +47,7 @@ def test_the_folder_exports_in_upstreams_package(tmp_path, clone):
     shutil.copytree(installed, package)
     shutil.copytree(clone / FOLDER, package / FOLDER, dirs_exist_ok=True)
 
-    # The edit that docs/upstream.md asks for, and the reason for it.
+    # The edit that docs/internals.md asks for, and the reason for it.
     name = "executorch.examples.models.moshi"
     assert not environment.can_import(f"{name}.mimi.test_mimi")
     (package / FOLDER / "mimi").rename(package / FOLDER / "mimi_test")

@@ -53,7 +53,7 @@ def sdk(request, installed, tmp_path_factory):
 def app(sdk, tmp_path):
     """The folder that the docs' commands are run in."""
     shutil.copytree(sdk, tmp_path / "moshi-sdk", symlinks=True)
-    (tmp_path / "app.c").write_text(block("c-api.md", "c", "moshi_pull"))
+    (tmp_path / "app.c").write_text(block("library.md", "c", "moshi_pull"))
     (tmp_path / "clip.f32").write_bytes(load_audio(CLIP, 24000).tobytes())
     return tmp_path
 
@@ -64,16 +64,16 @@ def translate(program, app, installed):
 
 
 def test_the_c_example_builds_with_pkg_config(app, installed):
-    run("sh", "-ec", block("sdk.md", "sh", "pkg-config"), cwd=app, env=BARE)
+    run("sh", "-ec", block("library.md", "sh", "pkg-config"), cwd=app, env=BARE)
     assert translate(app / "app", app, installed) == WORDS
     package = app / "moshi-sdk/lib/pkgconfig/moshi.pc"
     assert run("pkg-config", "--modversion", package).strip() == PROJECT["version"]
 
 
 def test_the_c_example_builds_with_find_package(app, installed):
-    (app / "CMakeLists.txt").write_text(block("sdk.md", "cmake"))
+    (app / "CMakeLists.txt").write_text(block("library.md", "cmake"))
     path = {"PATH": f"{CMAKE.parent}:{os.defpath}"}
-    run("sh", "-ec", block("sdk.md", "sh", "CMAKE_PREFIX_PATH"), cwd=app, env=path)
+    run("sh", "-ec", block("library.md", "sh", "CMAKE_PREFIX_PATH"), cwd=app, env=path)
     assert translate(app / "build" / "app", app, installed) == WORDS
 
 

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""A machine that only runs bundles, set up as docs/sdk.md says."""
+"""A machine that only runs bundles, set up as docs/library.md says."""
 
 import re
 import subprocess

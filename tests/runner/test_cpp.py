@@ -26,7 +26,7 @@ def test_the_documented_c_example_works(sanitized, hibiki_bundle, pcm):
     with Session(hibiki_bundle, temperature=0) as session:
         assert result.stdout.decode() == session.run(pcm).text != ""
     code = (ROOT / "tests/runner/cpp/c_example.c").read_text()
-    assert code[code.index("#include") :] in (ROOT / "docs/c-api.md").read_text()
+    assert code[code.index("#include") :] in (ROOT / "docs/library.md").read_text()
 
 
 def test_the_runner_links_neither_libtorch_nor_python():

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Kyutai's streaming speech models on ExecuTorch. docs/python.md describes this API."""
+"""Kyutai's streaming speech models on ExecuTorch. docs/library.md describes this API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-/* The example in docs/c-api.md: raw floats on stdin, text on stdout. */
+/* The example in docs/library.md: raw floats on stdin, text on stdout. */
 
 #include <stdio.h>
 

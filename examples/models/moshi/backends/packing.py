@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""A matrix in the layout that the runner's linear kernels read: see docs/bundle.md."""
+"""A matrix in the layout that the runner's kernels read: see docs/internals.md."""
 
 import math
 from dataclasses import dataclass

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Refuses a model too large to be meant, from its config alone. See docs/limits.md.
+"""Refuses a model too large to be meant, from its config alone. See docs/models.md.
 
 A checkpoint's size bounds its weights, but a few digits in its config can ask for
 terabytes of state.

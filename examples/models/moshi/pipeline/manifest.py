@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Writes what a bundle holds besides its programs. docs/bundle.md has the format."""
+"""Writes what a bundle holds besides its programs. docs/internals.md has the format."""
 
 import importlib.metadata
 import json

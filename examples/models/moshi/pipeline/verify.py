@@ -38,7 +38,7 @@ _TEXT = "The quick brown fox jumps over the lazy dog."
 
 @dataclass(frozen=True)
 class Thresholds:
-    """docs/fidelity.md explains them. Each applies to every codebook or stream."""
+    """docs/models.md explains them. Each applies to every codebook or stream."""
 
     min_code_agreement: float
     min_top1: float

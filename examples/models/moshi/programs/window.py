@@ -17,7 +17,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Window:
-    """The manifest holds these fields, and docs/bundle.md describes them."""
+    """The manifest holds these fields, and runner/bundle/manifest.h describes them."""
 
     name: str
     size: int

@@ -54,8 +54,8 @@ class LiveStats:
 class Live:
     """Runs `session` on a worker thread, which has it until `stop`.
 
-    Any thread may call any method. docs/live.md gives the options, and the policy for
-    a slow machine.
+    Any thread may call any method. docs/library.md gives the options, and the policy
+    for a slow machine.
     """
 
     @typed

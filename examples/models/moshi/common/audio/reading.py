@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Audio from a file or a pipe, a block at a time. docs/audio.md has the forms accepted."""
+"""Audio from a file or a pipe, a block at a time. docs/run.md has the forms accepted."""
 
 import logging
 import re

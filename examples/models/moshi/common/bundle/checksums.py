@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The checksums of a bundle's files and of its manifest. docs/bundle.md defines them."""
+"""The checksums of a bundle's files and of its manifest: see docs/internals.md."""
 
 import math
 import struct
