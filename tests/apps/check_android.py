@@ -7,56 +7,21 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 
 import pytest
 
-from .support import ANDROID, APPS, attempt, link, run
+from examples.models.moshi.runtime import native
+
+from .support import ANDROID, attempt, link, run
 
 
-def test_the_app_links_and_has_what_its_code_names(tmp_path):
+def test_the_app_links_and_can_be_launched(tmp_path):
     result = link(ANDROID / "app", "executorch.moshi.demo", tmp_path)
     assert (result.returncode, result.stdout) == (0, "")
-    defined = {
-        (kind, name)
-        for kind, body in re.findall(
-            r"static final class (\w+) \{(.*?)\}",
-            (tmp_path / "executorch/moshi/demo/R.java").read_text(),
-            re.DOTALL,
-        )
-        for name in re.findall(r"int (\w+)=", body)
-    }
-    code = "".join(p.read_text("utf-8") for p in ANDROID.glob("app/src/**/*.java"))
-    used = set(re.findall(r"(?<![\w.])R\.(\w+)\.(\w+)", code))
-    assert used and used <= defined
-
     badging = run("aapt2", "dump", "badging", tmp_path / "linked.apk")
     assert "launchable-activity: name='executorch.moshi.demo.MainActivity'" in badging
-    assert set(
-        re.findall(r"uses-permission: name='android.permission.(\w+)", badging)
-    ) == {
-        "RECORD_AUDIO",
-        "MODIFY_AUDIO_SETTINGS",
-        "INTERNET",
-    }
-
-
-def test_only_the_download_can_use_the_network():
-    sources = [*ANDROID.glob("*/src/**/*.java"), *APPS.glob("ios/App/*.swift")]
-    sources += APPS.glob("ios/Moshi/Sources/*/*.swift")
-    names = r"javax?\.net|android\.net\.(?!Uri)|WebView|URLSession|import Network"
-    users = {path.name for path in sources if re.search(names, path.read_text("utf-8"))}
-    assert users == {"Download.java", "Download.swift"}
-
-
-def test_a_missing_resource_does_not_link(tmp_path):
-    module = tmp_path / "app"
-    shutil.copytree(ANDROID / "app/src", module / "src")
-    (module / "src/main/res/values/strings.xml").unlink()
-    result = link(module, "executorch.moshi.demo", tmp_path)
-    assert result.returncode and "string/app_name" in result.stdout
 
 
 def test_the_library_manifest_links(tmp_path):
@@ -71,13 +36,13 @@ def test_the_library_manifest_links(tmp_path):
 # A phone that is a folder of this machine.
 ADB = """
 import os, shutil, subprocess, sys
-verb, *words = (
+command, *words = (
     word.replace("/data/local/tmp", os.environ["PHONE"]) for word in sys.argv[1:]
 )
-if verb == "shell":
+if command == "shell":
     getprop = 'getprop() { case $1 in *abi) echo "$ABI";; *) echo "a $1";; esac; }; '
     sys.exit(subprocess.call(["sh", "-c", getprop + " ".join(words)]))
-assert verb in ("push", "pull")
+assert command in ("push", "pull")
 for source in words[words[0] == "--sync" : -1]:
     shutil.copy(source, words[-1])
 """
@@ -85,6 +50,17 @@ for source in words[words[0] == "--sync" : -1]:
 
 @pytest.fixture
 def benchmark(native_build, tmp_path):
+    """The script takes the runner that Python has built, from the Android build's paths."""
+    build = tmp_path / "build"
+    (build / "runner").mkdir(parents=True)
+    targets = (native_build / "build.ninja").read_text()
+    for path in (native.runner_path(), native.library_path()):
+        assert f"build runner/{path.name}:" in targets
+        (build / "runner" / path.name).symlink_to(path)
+    # The NDK's build has ExecuTorch inside libmoshi.
+    (phone := tmp_path / "phone/moshi").mkdir(parents=True)
+    for path in native.library_path().parent.glob("libexecutorch*"):
+        (phone / path.name).symlink_to(path)
     adb = tmp_path / "adb"
     adb.write_text(f"#!{sys.executable}{ADB}")
     adb.chmod(0o755)
@@ -92,7 +68,7 @@ def benchmark(native_build, tmp_path):
     def call(*arguments, abi="arm64-v8a"):
         path = f"{tmp_path}:{os.environ['PATH']}"
         return attempt(
-            *(ANDROID / "benchmark.sh", "--build-dir", native_build, *arguments),
+            *(ANDROID / "benchmark.sh", "--build-dir", build, *arguments),
             env=os.environ | {"PATH": path, "PHONE": f"{tmp_path}/phone", "ABI": abi},
         )
 

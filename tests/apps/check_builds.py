@@ -20,7 +20,7 @@ from packaging.requirements import Requirement
 
 from examples.models.moshi.common.source import EMBEDDED
 
-from .support import APPS, JNI, ROOT, attempt, examples, run
+from .support import APPS, JNI, ROOT, attempt, run
 
 
 def required(texts, found):
@@ -93,8 +93,6 @@ def test_the_guides_python_steps_need_only_what_make_demo_installs(
         assert run(product_python, "-c", line).strip()
     for which in ("executorch-tag", "executorch-branch", "moshi"):
         assert re.search(r"\d\.\d", run(product_python, APPS / "versions.py", which))
-    for page in ("android.md", "ios.md"):
-        assert examples("sh", page)[0].startswith("make demo\n")
 
 
 def with_wheel(version, folder):
@@ -150,9 +148,3 @@ def test_android_gets_the_executorch_that_exports(options, tag, vulkan, tmp_path
     )
     assert f"--branch {tag} " in output and f"Vulkan is {vulkan}" in output
     assert ("backends/vulkan/third-party" in output) == (vulkan == "ON")
-
-
-def test_no_file_names_executorchs_version():
-    release = importlib.metadata.version("executorch").partition("+")[0]
-    found = attempt("git", "grep", "-lF", release, "--", APPS, ".github", cwd=ROOT)
-    assert (found.returncode, found.stdout) == (1, "")

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""ModelBundle.download, in Java and in Swift, against a server that misbehaves."""
+"""The apps' download, against a server that misbehaves."""
 
 import os
 
@@ -13,6 +13,15 @@ from ..support import delivery
 from .support import attempt, run
 
 ENVIRONMENT = os.environ | {"LC_ALL": "C.UTF-8", "no_proxy": "127.0.0.1"}
+# Java's and Swift's HTTP libraries have a part in these. The C++ alone decides the rest.
+HTTP_CASES = [
+    delivery.an_address_may_be_pasted_in_any_form,
+    delivery.dropped_connections_go_on_from_where_they_were,
+    delivery.a_stalled_connection_is_made_again,
+    delivery.redirects_are_followed_and_keep_the_range,
+    delivery.it_gives_up_and_a_later_call_goes_on,
+]
+CORE_CASES = [case for case in delivery.CASES if case not in HTTP_CASES]
 
 
 @pytest.fixture(params=["java", "swift"])
@@ -35,9 +44,26 @@ def pull(client):
     return call
 
 
-@pytest.mark.parametrize("case", delivery.CASES, ids=lambda case: case.__name__)
-def test_delivery(case, pull, server, tmp_path):
+@pytest.mark.parametrize("case", HTTP_CASES, ids=lambda case: case.__name__)
+def test_http(case, pull, server, tmp_path):
     case(pull, server, tmp_path / "model")
+
+
+def test_a_refusal_ends_the_reply_and_shows_no_password(pull, server, tmp_path):
+    def unbounded(reply):
+        reply.head(200, None)
+        reply.handler.wfile.write(reply.body * 3)
+
+    url = server.url.replace("//", "//name:secret@secret@") + "?sig=secret"
+    for fault, words in [(unbounded, "sends more than"), (delivery.answer(403), "403")]:
+        server.behave(big=fault)
+        message = pull(url, tmp_path / "model")
+        assert words in message and "secret" not in message
+
+
+@pytest.mark.parametrize("case", CORE_CASES, ids=lambda case: case.__name__)
+def test_core(case, core, server, tmp_path):
+    case(core.download, server, tmp_path / "model")
 
 
 @pytest.mark.parametrize("case", delivery.UNHURRIED_CASES, ids=lambda c: c.__name__)

@@ -76,7 +76,7 @@ def built(self_test, tmp_path_factory):
     assert linked.returncode == 0, linked.stdout
     methods = [
         f"void example{number}() throws Exception {{\n{code}}}\n"
-        for number, code in enumerate(examples("java", "android.md"))
+        for number, code in enumerate(examples("java"))
     ]
     (folder / "Guide.java").write_text(f"{GUIDE}{''.join(methods)}}}")
     for name, sources in {

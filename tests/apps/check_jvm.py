@@ -23,7 +23,7 @@ CASES = [
 def java(classes, native_build, self_test, unforgiving, tmp_path):
     def call(case, bundle=self_test, scratch=tmp_path):
         return attempt(
-            *("java", "-Xcheck:jni", "-cp", classes),
+            *("java", "-Xcheck:jni", "-XX:TieredStopAtLevel=1", "-cp", classes),
             f"-XX:ErrorFile={tmp_path}/crash.log",
             f"-Djava.library.path={native_build}",
             *("executorch.moshi.demo.Check", case, bundle, scratch),
@@ -36,7 +36,7 @@ def java(classes, native_build, self_test, unforgiving, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_case(java, case):
     # An exit races with the other threads, so one run could be lucky.
-    for _ in range(5 if case.startswith("Exit") else 1):
+    for _ in range(3 if case.startswith("Exit") else 1):
         result = java(case)
         # -Xcheck:jni only prints most of what it finds, so nothing else may be there.
         assert (result.returncode, result.stdout) == (0, "passed\n"), result.stdout

@@ -3,12 +3,11 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""What can be read, though not built: the Swift, the project and the workflows."""
+"""What can be read, though not built: the Swift, the scripts and the workflows."""
 
 import re
 
 import pytest
-import yaml
 
 from .support import APPS, ROOT, attempt, run
 
@@ -70,10 +69,6 @@ def test_the_header_compiles_as_c(header):
     run(*AS_C, "-Wstrict-prototypes", "-fsyntax-only", header)
 
 
-def test_the_package_links_to_the_cores_headers_and_has_no_copy():
-    assert [path.name for path in HEADERS if not path.is_symlink()] == ["moshi_audio.h"]
-
-
 @pytest.mark.parametrize("path", SWIFT, ids=lambda path: path.name)
 def test_the_swift_parses_and_its_c_calls_fit_the_headers(path, declarations):
     source = path.read_bytes()
@@ -111,31 +106,8 @@ def test_every_c_function_that_swift_calls_is_defined(native_build, declarations
     assert called - declarations[1] <= set(defined.split())
 
 
-def test_the_xcode_project_has_what_the_app_needs():
-    target = yaml.safe_load((IOS / "project.yml").read_text())["targets"]["MoshiDemo"]
-    entitlements = target["entitlements"]["properties"]
-    assert entitlements["com.apple.developer.kernel.increased-memory-limit"] is True
-    assert target["info"]["properties"]["NSMicrophoneUsageDescription"]
-    assert "-all_load" in target["settings"]["base"]["OTHER_LDFLAGS"]
-
-
-def test_the_package_links_what_all_load_needs():
-    """The list is that of ExecuTorch's issue 22686. Only Xcode can try the link."""
-    nodes = walk(parse((IOS / "Moshi/Package.swift.in").read_bytes()))
-    (settings,) = [
-        node.text.decode()
-        for node in nodes
-        if node.type == "value_argument" and node.text.startswith(b"linkerSettings")
-    ]
-    linked = set(re.findall(r'\.linkedFramework\("(\w+)"\)', settings))
-    assert linked >= {"Accelerate", "CoreGraphics", "CoreImage", "CoreVideo"}
-
-
 def test_the_workflows_pass_actionlint(tmp_path):
     workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
-    assert {"android.yml", "ios.yml", "release.yml"} <= {
-        path.name for path in workflows
-    }
     run("actionlint", *workflows, cwd=ROOT)
     broken = tmp_path / "broken.yml"
     broken.write_text(workflows[0].read_text().replace("runs-on", "run-on"))

@@ -17,7 +17,7 @@ from .support import APPS, BUILD, JNI, ROOT, run
 
 @pytest.fixture(scope="session")
 def self_test(tmp_path_factory):
-    """What apps/prepare.py writes, from the export that the lanes share."""
+    """What apps/prepare.py writes, from the export that the CI jobs share."""
     from examples.models.moshi import export
     from examples.models.moshi.apps.prepare import add_clip
 
@@ -58,8 +58,6 @@ def server(self_test):
 @pytest.fixture(scope="session")
 def native_build():
     """The Android module's own CMake project, for this machine."""
-    import cmake
-
     from examples.models.moshi.runtime import native
 
     folder = BUILD / "jni"
@@ -70,8 +68,6 @@ def native_build():
             native.build_project(JNI, folder, options)
         except native.MoshiError:
             pytest.fail(folder.with_suffix(".log").read_text())
-        program = f"{cmake.CMAKE_BIN_DIR}/cmake"
-        run(program, "--build", folder, "--target", "moshi_runner")
     return folder
 
 

@@ -19,8 +19,9 @@ JNI = APPS / "android/moshi/src/main/cpp"
 BUILD = ROOT / "build/apps"
 
 
-def examples(language, page):
-    text = (ROOT / "docs" / page).read_text("utf-8")
+def examples(language):
+    pages = sorted(ROOT.glob("docs/*.md"))
+    text = "".join(page.read_text("utf-8") for page in pages)
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 

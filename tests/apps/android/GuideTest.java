@@ -22,7 +22,7 @@ import org.robolectric.RobolectricTestRunner;
 import org.robolectric.RuntimeEnvironment;
 import org.robolectric.annotation.Config;
 
-/** The examples in docs/android.md, on the library's oldest Android. */
+/** The manual's Java examples, on the library's oldest Android. */
 @RunWith(RobolectricTestRunner.class)
 @Config(sdk = 28, shadows = Handset.Loudspeaker.class)
 public final class GuideTest {

@@ -25,6 +25,6 @@ done
 awk 'BEGIN { print "import Moshi" }
   /^```swift/ { print "extension Guide { func example" count++ "() throws {"; inside = 1; next }
   inside && /^```/ { print "} }"; inside = 0 }
-  inside && !/^import/' docs/ios.md >"$build/examples.swift"
+  inside && !/^import/' docs/*.md >"$build/examples.swift"
 "${swift[@]}" -o "$build/check" tests/apps/swift/*.swift "$build/examples.swift" \
   "$ios"/App/{Controller,Screen}.swift -L "$build" -lMoshi "$@"

@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// What the examples in docs/ios.md take for granted. build.sh adds them to `Guide`.
+// What the manual's Swift examples take for granted. build.sh adds them to `Guide`.
 
 import Foundation
 import Moshi
