@@ -5,20 +5,13 @@
 
 """`--linear xnnpack`: the same answers, and programs for ExecuTorch's own runtime."""
 
-import contextlib
 import sys
 
 import pytest
 
 from examples.models.moshi import bundle_info, export
-from examples.models.moshi.backends import xnnpack
-from examples.models.moshi.backends.target import Target
-from examples.models.moshi.checkpoint.reader import open_checkpoint
 from examples.models.moshi.common.source import EMBEDDED
-from examples.models.moshi.pipeline.job import Job
-from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.pipeline.verify import verify
-from examples.models.moshi.programs.plan import plan_programs
 from testbed import oracle
 
 from ..conftest import call, run_greedily
@@ -74,13 +67,3 @@ def test_stock_attention_needs_none_of_our_operators(bundle, tmp_path):
     assert set(result.stdout.decode().split()) == names
     # The control.
     assert "moshi::" in call(sys.executable, "-c", STOCK_RUNTIME, bundle).stderr
-
-
-def test_the_shortcuts_in_lowering_change_no_byte(bundle, monkeypatch, tmp_path):
-    checkpoint = open_checkpoint("demo")
-    specs = plan_programs(checkpoint, checkpoint.config.lm)
-    (spec,) = (spec for spec in specs if spec.name == "depth_1")
-    monkeypatch.setattr(xnnpack, "shortcuts", contextlib.nullcontext)
-    job = Job("demo", tmp_path, target=Target(linear="xnnpack"))
-    file = write_program(job, checkpoint, spec, tmp_path)["file"]
-    assert (tmp_path / file).read_bytes() == (bundle / file).read_bytes()

@@ -5,7 +5,6 @@
 
 """Quantization, the finer flags, and how a bundle is put in place."""
 
-import contextlib
 import copy
 import json
 import shutil
@@ -31,8 +30,6 @@ from examples.models.moshi.cli import main
 from examples.models.moshi.common.bundle.manifest import staged_bundle
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.model import SummedEmbedding
-from examples.models.moshi.pipeline.job import Job
-from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs import plan, quantize
 from testbed import oracle, published
 
@@ -122,15 +119,6 @@ def test_norms_gates_and_activations_are_inside_the_products(demo_bundles, prese
         assert program["delegate_calls"] == 0
         assert ("moshi::linear" in names) == (program["name"] != "embedding")
         assert not {f"aten::{n}" for n in "mm addmm elu gelu sigmoid".split()} & names
-
-
-def test_the_shortcuts_in_lowering_change_no_byte(demo, monkeypatch, tmp_path):
-    checkpoint = open_checkpoint("demo")
-    specs = plan.plan_programs(checkpoint, checkpoint.config.lm)
-    (spec,) = (spec for spec in specs if spec.name == "depth_1")
-    monkeypatch.setattr(cpu_kernels, "shortcuts", contextlib.nullcontext)
-    file = write_program(Job("demo", tmp_path), checkpoint, spec, tmp_path)["file"]
-    assert (tmp_path / file).read_bytes() == (demo / file).read_bytes()
 
 
 def test_the_operator_refuses_weights_of_the_wrong_size(

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from ..programs.program import Program
 from ..programs.quantize import quantize_linears
 from ..programs.schemes import Quantization
-from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
 from .transforms import Calls, decoder_keeps_float, executorch_config, replace_modules
@@ -58,7 +57,6 @@ def prepare(
     return [note.replace(" uses 8da", " uses ") for note in notes]
 
 
-@shortcuts()
 def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     assert target.compute_units
     # partitioner_lib's own partitioner for Core ML never makes buffers into state.

@@ -23,7 +23,6 @@ from ..programs.quantize import quantize_embeddings, quantize_linears
 from ..programs.schemes import SCHEMES, Quantization
 from .packed_linear import PackedLinear
 from .ring_attention import use_attention_kernels
-from .shortcuts import shortcuts
 from .target import Target
 from .transforms import (
     Calls,
@@ -144,6 +143,5 @@ def prepare(
 def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     config = executorch_config()
     config.constant_tensor_alignment = 64  # a cache line
-    with shortcuts():
-        exported = torch.export.export(program.module, program.arguments())
-        return to_edge(exported).to_executorch(config)
+    exported = torch.export.export(program.module, program.arguments())
+    return to_edge(exported).to_executorch(config)

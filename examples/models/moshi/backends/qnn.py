@@ -30,7 +30,6 @@ from ..common.errors import MoshiError, keyword
 from ..programs.program import Program
 from ..programs.schemes import SCHEMES, Quantization
 from .qnn_quantize import quantize
-from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
 from .transforms import Calls, executorch_config, replace_modules
@@ -94,7 +93,6 @@ def prepare(
     return notes
 
 
-@shortcuts()
 def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     manager = get_qnn_pass_manager_cls(QnnExecuTorchBackendType.kHtpBackend)
     passes = manager.get_capture_program_passes()

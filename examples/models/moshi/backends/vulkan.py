@@ -20,7 +20,6 @@ from ..programs.program import Program
 from ..programs.quantize import quantize_linears
 from ..programs.schemes import Quantization
 from .ring_attention import use_attention_kernels
-from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
 from .transforms import Calls, decoder_keeps_float, executorch_config, replace_modules
@@ -73,7 +72,6 @@ def prepare(
     return [note.replace(" uses 8da", " uses ") for note in notes]
 
 
-@shortcuts()
 def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     # export_llama's partitioner, with every activation in a buffer. The largest texture
     # differs by GPU, and a ring that changed its storage would be a copy.

@@ -17,7 +17,6 @@ from ..programs.program import Program
 from ..programs.quantize import quantize_embeddings, quantize_linears
 from ..programs.schemes import Quantization
 from .ring_attention import use_attention_kernels
-from .shortcuts import shortcuts
 from .static_attention import make_static
 from .target import Target
 from .transforms import Calls, FusedFeedForward, decoder_keeps_float, replace_modules
@@ -79,6 +78,5 @@ def lower(program: Program, target: Target) -> ExecutorchProgramManager:
     )
     # One partitioner for quantized and float operators makes the fewest partitions.
     partitioner = XnnpackPartitioner()
-    with shortcuts():
-        manager.to_edge_transform_and_lower([partitioner]).to_executorch()
+    manager.to_edge_transform_and_lower([partitioner]).to_executorch()
     return manager.export_program
