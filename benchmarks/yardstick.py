@@ -199,7 +199,7 @@ def score_weights(checkpoint: Path, variant: str) -> Score:
     program = load_program(source, spec)
     ours = program.module
     assign_roles(ours, spec.name, _recordings(job, source))
-    backend = job.target.record.transforms(job.target.linear)
+    backend = job.target.record.transforms()
     backend.prepare(program, job.quantization, job.target)
 
     model = copy.deepcopy(_reference())

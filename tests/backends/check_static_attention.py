@@ -35,9 +35,9 @@ def reference(hibiki_checkpoint, pcm):
 @pytest.fixture(scope="module")
 def bundles(hibiki_checkpoint, work):
     """By where the temporal cache is. All their other attention is static too."""
-    source = hibiki_checkpoint
-    inputs = export(source, work / "inputs", quantize="none", attention="inputs")
-    targets = {"temporal_0": Target(attention="state", linear="xnnpack")}
+    source, options = hibiki_checkpoint, {"backend": "xnnpack", "attention": "inputs"}
+    inputs = export(source, work / "inputs", quantize="none", **options)
+    targets = {"temporal_0": Target("xnnpack", attention="state")}
     state = relower(inputs, source, work / "state", targets)
     return {"inputs": inputs, "state": state}
 
@@ -132,7 +132,7 @@ def test_a_trace_replays_the_runners_own_state(
 
     def choices(name, output):
         program = load_program(checkpoint, specs[name])
-        make_static(program, Target(attention="inputs"))
+        make_static(program, Target("xnnpack", attention="inputs"))
         calls = replay(trace, name, program)
         return [int(program.module(*call)[output].argmax()) for call in calls]
 

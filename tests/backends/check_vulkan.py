@@ -156,7 +156,7 @@ def test_keywords_that_do_not_fit_are_refused(options, words):
         job_for(backend="vulkan", **options)
 
 
-def test_the_wheels_runner_names_the_cure(bundle):
+def test_the_wheels_runner_names_the_fix(bundle):
     result = runner("--model_path", bundle, "--audio_path", EMBEDDED / "clip.wav")
     assert_clean_failure(
         result, "temporal_0.pte", "-DMOSHI_VULKAN=ON", "EXECUTORCH_MOSHI_RUNNER"

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""`--linear xnnpack`: the same answers, and programs for ExecuTorch's own runtime."""
+"""`--backend xnnpack`: the same answers, and programs for ExecuTorch's own runtime."""
 
 import sys
 
@@ -33,11 +33,13 @@ for path in pathlib.Path(sys.argv[1]).glob("*.pte"):
 
 @pytest.fixture(scope="module")
 def bundle(work):
-    return export("demo", work / "xnnpack", linear="xnnpack", qlinear_codec="8da8w")
+    return export("demo", work / "xnnpack", backend="xnnpack", qlinear_codec="8da8w")
 
 
 def test_float_frames_are_kyutais(moshi_checkpoint, pcm, wav, tmp_path):
-    bundle = export(moshi_checkpoint, tmp_path / "b", quantize="none", linear="xnnpack")
+    bundle = export(
+        moshi_checkpoint, tmp_path / "b", quantize="none", backend="xnnpack"
+    )
     reference = oracle.run(moshi_checkpoint, pcm)
     ours, audio = run_greedily(bundle, "--audio_path", wav)
     assert ours["frames"] == reference.frames
@@ -54,13 +56,13 @@ def test_four_bits_translate_and_verify(bundle):
 def test_no_matrix_product_is_left_outside_xnnpack(bundle):
     light = "add cat eq _to_copy embedding argmax sum ring_attention".split()
     info = bundle_info(bundle)
-    assert info["format_version"] == 1
+    assert info["backend"] == "xnnpack"
     for program in info["programs"]:
         assert {n.split("::")[1] for n in program["other_operators"]} <= set(light)
 
 
 def test_stock_attention_needs_none_of_our_operators(bundle, tmp_path):
-    stock = export("demo", tmp_path / "stock", linear="xnnpack", attention="inputs")
+    stock = export("demo", tmp_path / "stock", backend="xnnpack", attention="inputs")
     result = call(sys.executable, "-c", STOCK_RUNTIME, stock)
     assert result.returncode == 0, result.stderr
     names = {program["name"] for program in bundle_info(stock)["programs"]}

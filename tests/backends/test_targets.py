@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The quick checks of the Core ML and QNN back ends. tests/backends has the others."""
+"""The quick checks of the back ends. Each has a CI job for the slow ones."""
 
 import os
 import platform
@@ -15,17 +15,18 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from examples.models.moshi import MoshiError, export
+from examples.models.moshi import MoshiError, bundle_info, export
 from examples.models.moshi.backends.static_attention import make_static
 from examples.models.moshi.backends.target import Target, choose_target
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.pipeline.job import Sample
+from examples.models.moshi.pipeline.verify import verify
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
 from examples.models.moshi.programs.schemes import PRESETS
 from testbed import oracle, seeded
 
-from ..conftest import assert_clean_failure, cli, runner
+from ..conftest import assert_clean_failure, cli, runner, unpack_release
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,7 @@ from ..conftest import assert_clean_failure, cli, runner
     [
         ({"soc": "SM8650"}, "`soc` applies only to `backend` qnn"),
         ({"accelerate": "depth"}, "`accelerate` applies only"),
+        ({"backend": "xnnpack", "accelerate": "depth"}, "only to `backend` coreml"),
         ({"backend": "qnn", "compute_units": "all"}, "`compute_units` applies only"),
         ({"backend": "coreml", "compute_units": "npu"}, "cpu_and_ne"),
         ({"backend": "coreml", "accelerate": "depth,mimi"}, "decoder"),
@@ -93,12 +95,23 @@ def test_a_runner_without_qnn_names_the_option(stored, wav, tmp_path):
     assert_clean_failure(result, "temporal_0.pte", "QNN", "-DMOSHI_QNN=ON")
 
 
+def test_a_stored_bundle_is_named_and_verified_by_what_runs_it(stored, tmp_path):
+    """Both manifests say xnnpack. Only our kernels have an encoder in fp16."""
+    ours = unpack_release("2dbb676", tmp_path)
+    for folder, backend, codes in ((stored, "xnnpack", 0.95), (ours, "cpu", 0.85)):
+        info = bundle_info(folder / "demo")
+        parts = [info, info["target"], *info["programs"]]
+        assert {part["backend"] for part in parts} == {backend}
+        report = verify(folder / "demo", "demo")
+        assert report["passed"] and report["thresholds"]["min_code_agreement"] == codes
+
+
 def static_db(checkpoint, rings, skipped=None):
     """The temporal transformer in eager mode, against llama's attention, over 3 wraps."""
     specs = plan_programs(checkpoint, checkpoint.config.lm)
     (spec,) = (spec for spec in specs if spec.component == "temporal")
     plain, static = load_program(checkpoint, spec), load_program(checkpoint, spec)
-    make_static(static, Target(attention=rings))
+    make_static(static, Target("xnnpack", attention=rings))
     torch.manual_seed(0)
     ratios = []
     for step in range(3 * static.window.size + 1):

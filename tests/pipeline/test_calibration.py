@@ -154,7 +154,7 @@ def test_a_recording_holds_what_the_layer_was_given(demo, tmp_path, monkeypatch)
         ({"calibration_voice": EMBEDDED / "clip.wav"}, "needs `calibration_audio`"),
         ({"calibration_audio": EMBEDDED / "clip.wav", "quantize": "int8"}, "4 or 6"),
         ({"calibration_audio": EMBEDDED / "clip.wav", "codec_only": True}, "codec"),
-        ({"quantize": "int6", "linear": "xnnpack"}, "6-bit"),
+        ({"quantize": "int6", "backend": "xnnpack"}, "6-bit"),
         ({"quantize": "int6", "backend": "coreml"}, "6-bit"),
     ],
 )

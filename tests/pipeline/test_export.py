@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from examples.models.moshi import MoshiError, Session, bundle_info, export
-from examples.models.moshi.backends import cpu_kernels
+from examples.models.moshi.backends import cpu
 from examples.models.moshi.backends.packed_linear import PackedLinear
 from examples.models.moshi.backends.target import Target
 from examples.models.moshi.checkpoint.fields import Fields
@@ -116,7 +116,7 @@ def test_finer_flags_shards_and_replacing_a_bundle(
 def test_norms_gates_and_activations_are_inside_the_products(demo_bundles, preset):
     for program in bundle_info(demo_bundles[preset])["programs"]:
         names = set(program["other_operators"])
-        assert program["delegate_calls"] == 0
+        assert (program["backend"], program["delegate_calls"]) == ("cpu", 0)
         assert ("moshi::linear" in names) == (program["name"] != "embedding")
         assert not {f"aten::{n}" for n in "mm addmm elu gelu sigmoid".split()} & names
 
@@ -129,7 +129,7 @@ def test_the_operator_refuses_weights_of_the_wrong_size(
         layer.weights = layer.weights[:-32].clone()
         return layer
 
-    monkeypatch.setattr(cpu_kernels, "PackedLinear", cut_short)
+    monkeypatch.setattr(cpu, "PackedLinear", cut_short)
     bundle = relower(demo, "demo", tmp_path / "bundle", {"depth_1": Target()})
     result = call(
         sanitized / "runner" / "moshi_runner",
@@ -182,10 +182,9 @@ def test_a_folder_of_other_files_is_never_emptied(tmp_path):
         ({"jobs": 0}, "`jobs`"),
         ({"qlinear_group_size": 48}, "multiple of 32"),
         ({"quantize": "none", "qlinear_group_size": 64}, "8 bits or fewer"),
-        ({"linear": "blas"}, "`linear`"),
-        ({"linear": "kernel", "attention": "inputs"}, "needs `linear"),
-        ({"linear": "xnnpack", "qlinear_codec": "fp16"}, "needs `linear"),
-        ({"linear": "xnnpack", "quantize": "int8", "qlinear_group_size": 64}, "8 bits"),
+        ({"attention": "inputs"}, "must be kernel .* needs `backend` xnnpack"),
+        ({"backend": "xnnpack", "qlinear_codec": "fp16"}, 'needs `backend="cpu"'),
+        ({"backend": "xnnpack", "quantize": "int8", "qlinear_group_size": 64}, "8 bit"),
         ({"revision": "v1"}, "`revision`"),
     ],
 )

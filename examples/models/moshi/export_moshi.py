@@ -3,14 +3,14 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Checkpoint in, bundle out, by export_llama's path.
+"""Checkpoint in, bundle out.
 
     checkpoint/   reads Kyutai's files into model.py and mimi.py
     programs/     cuts them into programs, and quantizes those
-    backends/     lowers each one to a .pte file for the CPU, Core ML, QNN or Vulkan
+    backends/     lowers each one to a .pte file for the chosen back end
     pipeline/     runs those steps in workers, and writes the manifest
 
-Run as a module, this file is the `export` verb.
+Run as a module, this file is the `export` command.
 """
 
 import sys
@@ -28,7 +28,7 @@ def export(
     model: str | Path,
     output_dir: str | Path,
     *,
-    backend: str = "xnnpack",
+    backend: str = "cpu",
     quantize: str = "int4",
     context: int | None = None,
     revision: str | None = None,
@@ -43,7 +43,6 @@ def export(
     kv_cache: str | None = None,
     accelerate: str | Sequence[str] | None = None,
     attention: str | None = None,
-    linear: str | None = None,
     compute_units: str | None = None,
     soc: str | None = None,
     shards: int | None = None,
@@ -55,7 +54,7 @@ def export(
 ) -> Path:
     """Exports `model` (a hub id, a folder or "demo"), and returns the bundle's path.
 
-    The arguments are the flags of the `export` verb. `progress` gets a line a step.
+    The arguments are the flags of the `export` command. `progress` gets a line a step.
     """
     return run_job(make_job(locals()), progress)
 

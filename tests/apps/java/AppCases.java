@@ -83,7 +83,7 @@ public final class AppCases {
     App app = new App(bundle);
     contains(app.screen.message, "Self-test passed");
     contains(app.screen.attribution, "Kyutai");
-    equal("demo (translation, xnnpack)", app.screen.model);
+    equal("demo (translation, cpu)", app.screen.model);
     equal("", app.screen.warning);
     Room room = app.room;
     int whole = room.limit;
@@ -166,7 +166,7 @@ public final class AppCases {
     App app = new App(bundle);
     app.controller.benchmark();
     app.await(Phase.READY, "The benchmark is done");
-    contains(app.screen.report, "demo (translation, xnnpack)\na simulated phone\n");
+    contains(app.screen.report, "demo (translation, cpu)\na simulated phone\n");
     contains(app.screen.report, "250 frames, with the window of 24 full");
 
     app.controller.listen(

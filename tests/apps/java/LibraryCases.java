@@ -177,7 +177,7 @@ public final class LibraryCases {
     File store = new File(scratch, "store");
     File target = new File(store, "model");
     ModelBundle first = ModelBundle.install(from(bundle), target);
-    equal("demo translation xnnpack", first.model + " " + first.task + " " + first.backend);
+    equal("demo translation cpu", first.model + " " + first.task + " " + first.backend);
     contains(first.attribution, "Kyutai");
 
     IOException lost = new IOException("the cable came out");

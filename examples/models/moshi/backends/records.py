@@ -5,8 +5,9 @@
 
 """A record for each back end. A new one is a row here, and a file of its name.
 
-That file has `prepare(program, quantization, target, calls)`, which transforms and
-quantizes in place, and `lower(program, target)`. With an SDK it has `check(target)`.
+That file has `prepare(program, quantization, target)`, which transforms and quantizes in
+place and returns a note for each layer that fell back, and `lower(program, target)`.
+With an SDK it has `check(target)`.
 """
 
 from collections.abc import Callable, Mapping
@@ -27,31 +28,27 @@ class Backend:
     head: str | None = None  # its scheme for the logits beside 4-bit layers, if another
     calibrated: bool = False  # quantized activations need their ranges beforehand
     max_state_context: int = MAX_CONTEXT
-    choices: Mapping[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # default first
+    # Its own options, each with its default first.
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     by_row: tuple[str, ...] = ()  # the compute units that cannot take scales in blocks
     needs: Mapping[str, str] = field(default_factory=dict)  # each with an example
     sdk: Callable[[], dict[str, str]] | None = None  # gives a worker's environment
 
     def takes(self, option: str) -> bool:
         if option == "accelerate":
-            return self is not CPU_BACKEND
+            return bool(self.weights)
         return option in self.choices or option in self.needs
 
-    def transforms(self, linear: str) -> ModuleType:
+    def transforms(self) -> ModuleType:
         """On demand: its libraries are slow to import, and not on every machine."""
-        name = CPU_LINEARS[linear] if self is CPU_BACKEND else self.name
-        return import_module(f".{name}", __package__)
+        return import_module(f".{self.name}", __package__)
 
 
-# What can multiply on the CPU, and the file for each.
-CPU_LINEARS = {"kernel": "cpu_kernels", "xnnpack": "xnnpack"}
-CPU_BACKEND = Backend("xnnpack", ("kernel", "inputs", "state"))
 BACKENDS = {
     backend.name: backend
     for backend in (
-        CPU_BACKEND,
+        Backend("cpu", ("kernel",)),
+        Backend("xnnpack", ("kernel", "inputs", "state")),
         Backend(
             "coreml",
             ("inputs", "state"),

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..common.errors import MoshiError, keyword, one_of
 from ..programs.schemes import SCHEMES, Quantization
-from .records import BACKENDS, CPU_BACKEND, CPU_LINEARS, Backend, backends_where
+from .records import BACKENDS, Backend, backends_where
 
 PARTS = ("temporal", "depth", "decoder", "encoder")
 
@@ -20,13 +20,12 @@ PARTS = ("temporal", "depth", "decoder", "encoder")
 class Target:
     """The manifest holds these fields."""
 
-    backend: str = CPU_BACKEND.name
+    backend: str = "cpu"
     accelerate: tuple[str, ...] = ()  # the parts that leave the CPU
     attention: str = "kernel"
     weights: str | None = None  # of the language model's transformers, if they do
     compute_units: str | None = None
     soc: str | None = None
-    linear: str = "kernel"  # of the parts on the CPU
     row_scales: bool = False  # an accelerator's weights have no groups
 
     @property
@@ -38,7 +37,8 @@ class Target:
         return ("depth" if component == "depth_set" else component) in self.accelerate
 
     def backend_of(self, component: str) -> Backend:
-        return self.record if self.accelerates(component) else CPU_BACKEND
+        left_behind = self.accelerate and not self.accelerates(component)
+        return CPU.record if left_behind else self.record
 
     def attention_of(self, component: str) -> str:
         if self.backend_of(component) is not self.record:
@@ -78,7 +78,6 @@ def choose_target(
     attention: str | None = None,
     compute_units: str | None = None,
     soc: str | None = None,
-    linear: str | None = None,
 ) -> Target:
     record = BACKENDS[one_of("backend", backend, tuple(BACKENDS))]
     chosen = keyword("backend", backend)
@@ -91,22 +90,14 @@ def choose_target(
             )
     attention = attention or record.attentions[0]
     if attention not in record.attentions:
+        owners = backends_where(lambda other: attention in other.attentions)
         raise MoshiError(
             f"{keyword('attention')} must be {' or '.join(record.attentions)} "
             f"for {chosen}, not {attention}"
+            + (owners and f", which needs {keyword('backend')} {owners}")
         )
-    static = record is CPU_BACKEND and attention != "kernel"
-    linear = one_of(
-        "linear",
-        linear or (CPU_BACKEND.name if static else "kernel"),
-        tuple(CPU_LINEARS),
-    )
-    if static and linear == "kernel":
-        raise MoshiError(
-            f"{keyword('attention', attention)} needs {keyword('linear', record.name)}"
-        )
-    if record is CPU_BACKEND:
-        return Target(attention=attention, linear=linear)
+    if not record.takes("accelerate"):
+        return Target(backend, attention=attention)
 
     parts = PARTS[:2] if accelerate is None else accelerate
     parts = parts.split(",") if isinstance(parts, str) else parts
@@ -126,6 +117,5 @@ def choose_target(
         tuple(part for part in PARTS if part in parts),
         attention,
         record.weights.format(bits=scheme.bits) if scheme.quantized else record.floats,
-        linear=linear,
         **own,
     )

@@ -37,17 +37,17 @@ class GpuAttention(Attention):
         super().__init__()
         self.wq, self.wk, self.wv, self.wo = source.wq, source.wk, source.wv, source.wo
         batch, heads, slots, self.head_dim = source.kv_cache.keys.shape
-        cure = f"{keyword('attention', 'kernel')} keeps attention on the CPU"
+        fix = f"{keyword('attention', 'kernel')} keeps attention on the CPU"
         if self.head_dim % _HEAD_MULTIPLE:
             raise MoshiError(
                 f"Vulkan needs heads that are a multiple of {_HEAD_MULTIPLE} wide, "
-                f"and this model's are {self.head_dim}; {cure}"
+                f"and this model's are {self.head_dim}; {fix}"
             )
         most = MAX_BUFFER_BYTES // (batch * heads * self.head_dim * dtype.itemsize)
         if slots > most:
             raise MoshiError(
                 f"a phone's GPU holds this model's cache for a {keyword('context')} "
-                f"of at most {most} frames, not {slots}; {cure}"
+                f"of at most {most} frames, not {slots}; {fix}"
             )
         for name in ("keys", "values"):
             ring = torch.zeros(1, slots, batch * heads, self.head_dim, dtype=dtype)

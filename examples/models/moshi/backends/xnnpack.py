@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The CPU back end on XNNPACK: source transforms, quantization and lowering."""
+"""XNNPACK, by export_llama's path: its quantized tensors, and its builder to lower."""
 
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner

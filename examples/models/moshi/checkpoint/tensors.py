@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""A safetensors file, held strictly to the tensors that a config implies."""
+"""A safetensors file, which must have exactly the tensors that a config implies."""
 
 import re
 from collections.abc import Container

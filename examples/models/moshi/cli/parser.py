@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..backends.records import BACKENDS, CPU_BACKEND, CPU_LINEARS
+from ..backends.records import BACKENDS
 from ..backends.target import PARTS
 from ..common.version import VERSION
 from ..programs.schemes import PRESETS, schemes_for
@@ -55,12 +55,6 @@ def _size(text: str) -> int:
     return round(float(found[1]) * unit)
 
 
-def _choices(option: str) -> list[str]:
-    return [
-        value for each in BACKENDS.values() for value in each.choices.get(option, ())
-    ]
-
-
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="executorch-moshi",
@@ -78,7 +72,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = verb("export", "turn a checkpoint into a bundle")
     add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)
     add("--output-dir", required=True, metavar="BUNDLE", help="the folder to write")
-    add("--backend", choices=list(BACKENDS), default=CPU_BACKEND.name)
+    add("--backend", choices=list(BACKENDS), default="cpu", help="what runs it (cpu)")
     add("--quantize", choices=list(PRESETS), default="int4", help="the preset (int4)")
     add("--context", type=int, metavar="N", help="attention window, in 80 ms frames")
     add("--revision", help="a branch, tag or commit on the hub")
@@ -100,9 +94,10 @@ def make_parser() -> argparse.ArgumentParser:
         help="the temporal transformer's cache",
     )
     add("--accelerate", metavar="PARTS", help=f"of {','.join(PARTS)} (the first two)")
-    add("--attention", choices=CPU_BACKEND.attentions, help="how the caches are kept")
-    add("--linear", choices=list(CPU_LINEARS), help="what multiplies on the CPU")
-    add("--compute-units", choices=_choices("compute_units"), help="for Core ML (all)")
+    attentions = sorted({way for each in BACKENDS.values() for way in each.attentions})
+    add("--attention", choices=attentions, help="how caches are kept (by back end)")
+    units = BACKENDS["coreml"].choices["compute_units"]
+    add("--compute-units", choices=units, help="for Core ML (all)")
     add("--soc", help="the chip for QNN, such as SM8650")
     add("--shards", type=int, metavar="N", help="temporal programs (by size)")
     add(

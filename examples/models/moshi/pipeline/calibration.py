@@ -16,7 +16,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..backends.records import CPU_BACKEND
 from ..backends.target import Target
 from ..checkpoint.reader import Checkpoint
 from ..common.audio.reading import open_audio
@@ -58,7 +57,7 @@ def write_calibrated(
     stand_in = replace(
         job,
         quantization=replace(job.quantization, qlinear=PRESETS["int8"].qlinear),
-        target=Target(attention="inputs", linear=CPU_BACKEND.name),
+        target=Target("xnnpack", attention="inputs"),
     )
     write_manifest(stand_in, checkpoint, specs, folder, write(stand_in, moved))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:

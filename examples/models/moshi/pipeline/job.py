@@ -86,7 +86,7 @@ class Job:
 
 def _for_xnnpack(chosen: Quantization, options: Mapping[str, Any]) -> Quantization:
     """It has no fp16 weights, and one scale a row at 8 bits."""
-    needs = f"needs {keyword('linear', 'kernel')}"
+    needs = f"needs {keyword('backend', 'cpu')}"
     if options["qlinear_codec"] == "fp16":
         raise MoshiError(f"{keyword('qlinear_codec', 'fp16')} {needs}")
     used = (SCHEMES[name] for name in (chosen.qlinear, chosen.qlinear_codec))
@@ -110,21 +110,19 @@ def make_job(options: Mapping[str, Any]) -> Job:
     target = choose_target(
         options["backend"],
         quantization,
-        **some("accelerate attention compute_units soc linear"),
+        **some("accelerate attention compute_units soc"),
     )
     if options["qlinear_group_size"] is None and SCHEMES[quantization.qlinear].grouped:
         by_row = target.compute_units in target.record.by_row
         target = replace(target, row_scales=by_row)
-    if target.linear != "kernel" or {"temporal", "depth"} & {*target.accelerate}:
+    if any(target.backend_of(part) is not CPU.record for part in ("temporal", "depth")):
         head = quantization.qlinear
-        if head != quantization.qlinear_head and target.linear == "kernel":
+        if head != quantization.qlinear_head:
             head = target.record.head or head
         quantization = replace(quantization, qlinear_head=head)
         if SCHEMES[quantization.qlinear].bits == 6:
-            raise MoshiError(
-                f"6-bit weights run only on the CPU, with {keyword('linear', 'kernel')}"
-            )
-    if target.linear != "kernel":
+            raise MoshiError(f"6-bit weights need {keyword('backend', 'cpu')}")
+    if target.backend == "xnnpack":
         quantization = _for_xnnpack(quantization, options)
     if target.attention_of("temporal") != "kernel":
         if options["kv_cache"]:

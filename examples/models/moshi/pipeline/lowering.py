@@ -42,7 +42,7 @@ def write_program(
     ranges = trace if target.calibrates(spec.component) else None
     calls = replay(ranges, spec.name, program) if ranges else ()
     assign_roles(program.module, spec.name, None if ranges else trace)
-    transforms = backend.transforms(target.linear)
+    transforms = backend.transforms()
     notes = transforms.prepare(program, job.quantization, target, calls)
     lowered = transforms.lower(program, target)
     path = folder / f"{spec.name}.pte"

@@ -52,8 +52,7 @@ def write_manifest(
         for stage in spec.stages:
             stages.setdefault(stage, []).append(spec.name)
     manifest = {
-        # The second version adds only our linear operator.
-        "format_version": FORMAT_VERSION if job.target.linear == "kernel" else 1,
+        "format_version": FORMAT_VERSION,
         "model": checkpoint.source.name,
         "revision": checkpoint.source.revision,
         "task": "codec",

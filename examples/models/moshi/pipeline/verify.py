@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Holds a bundle, in the C++ runner, against Kyutai's code on the same checkpoint.
+"""Compares a bundle, in the C++ runner, with Kyutai's code on the same checkpoint.
 
 Each stage gets the reference's inputs, and the language model is made to pick the
 reference's tokens, so that one difference does not spoil what follows it.
@@ -182,13 +182,13 @@ def _thresholds(info: dict[str, Any], reference_dtype: str) -> Thresholds:
 
     model, decoder = bits("qlinear", "qembedding", "kv_cache"), bits("qlinear_codec")
     # An accelerator computes in 16 bits at best.
-    target = info["target"] or {}
-    halved = set(target.get("accelerate", ()))
+    halved = set((info["target"] or {}).get("accelerate", ()))
     if halved & {"temporal", "depth"} or reference_dtype != "float32":
         model = min(model, 16)
     if "decoder" in halved:
         decoder = min(decoder, 8)
-    fp16_encoder = target.get("linear") == "kernel" and bits("qlinear_codec") < 32
+    on_xnnpack = any(program["backend"] == "xnnpack" for program in info["programs"])
+    fp16_encoder = not on_xnnpack and bits("qlinear_codec") < 32
     return Thresholds(
         0.85 if fp16_encoder else 0.95,
         *next(row for most, row in _LANGUAGE_MODEL.items() if model <= most),
@@ -296,13 +296,13 @@ def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
 
 def _next_exports(manifest: dict[str, Any], faults: list[str]) -> Iterator[Worded]:
     """For each part at fault, the cheapest change that would make it finer."""
-    how, target = manifest["quantization"], manifest.get("target") or {}
+    how = manifest["quantization"]
     bits = SCHEMES[how["qlinear"]].bits
     if {"temporal", "depth"} & set(faults) and bits < 32:
         if bits == 4 and not manifest.get("calibrated"):
             kind = "text" if manifest["task"] == "synthesis" else "audio"
             yield Worded(keyword(f"calibration_{kind}"))
-        elif bits == 4 and target["linear"] == "kernel" and not target["accelerate"]:
+        elif bits == 4 and manifest["backend"] == "cpu":
             yield Worded(keyword("quantize", "int6"))
         else:
             yield Worded(keyword("quantize", "int8" if bits < 8 else "none"))

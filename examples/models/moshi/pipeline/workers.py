@@ -92,7 +92,7 @@ def check_sdk(target: Target) -> None:
 
 
 def _check_sdk(target: Target) -> None:
-    target.record.transforms(target.linear).check(target)
+    target.record.transforms().check(target)
 
 
 def _delegation(entry: dict[str, Any]) -> str:

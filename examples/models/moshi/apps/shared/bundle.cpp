@@ -59,7 +59,10 @@ moshi_status moshi_app_describe(const char* folder, moshi_app_bundle* bundle) {
     attribution = read_file(fs::path(folder) / "ATTRIBUTION.md");
     bundle->model = json["model"].string.c_str();
     bundle->task = json["task"].string.c_str();
-    bundle->backend = json["backend"].string.c_str();
+    // Format 2 said "xnnpack" for our own kernels too.
+    const std::string& backend = json["backend"].string;
+    const bool ours = json["target"]["linear"].string == "kernel";
+    bundle->backend = ours && backend == "xnnpack" ? "cpu" : backend.c_str();
     bundle->attribution = attribution.c_str();
     bundle->mapped_bytes = manifest.memory.mapped;
     bundle->private_bytes = manifest.memory.unshared();

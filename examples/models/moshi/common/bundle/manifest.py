@@ -43,6 +43,11 @@ def read_manifest(bundle: str | Path) -> dict[str, Any]:
             f"{path} is damaged: it does not match its checksum; copy the bundle "
             'again or, if you edited it, set "checksum" to null'
         )
+    # Format 2 said "xnnpack" for our own kernels too, and told them apart by "linear".
+    if (target := manifest.get("target") or {}).pop("linear", None) == "kernel":
+        for part in (manifest, target, *manifest["programs"]):
+            if part.get("backend") == "xnnpack":
+                part["backend"] = "cpu"
     return {key: value for key, value in manifest.items() if value is not None}
 
 

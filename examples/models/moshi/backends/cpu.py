@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The CPU back end on the runner's own kernels, where a layer is five operators."""
+"""The default back end, on the runner's own kernels, where a layer is five operators."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
