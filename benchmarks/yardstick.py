@@ -29,10 +29,10 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from examples.models.moshi import Session, bundle_info, export
-from examples.models.moshi.checkpoint.reader import Checkpoint, open_checkpoint
+from examples.models.moshi.checkpoint.reader import Checkpoint, open_model
 from examples.models.moshi.common.audio.writing import create_audio
+from examples.models.moshi.pipeline.calibration import record_inputs
 from examples.models.moshi.pipeline.job import Job, make_job
-from examples.models.moshi.pipeline.recording import record_inputs
 from examples.models.moshi.programs.layers import assign_roles
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
@@ -190,7 +190,8 @@ def score_weights(checkpoint: Path, variant: str) -> Score:
         checkpoint, "", **_options(checkpoint, variant)
     )
     call.apply_defaults()
-    job, source = make_job(call.arguments), open_checkpoint(checkpoint)
+    job, source = make_job(call.arguments), open_model(checkpoint)
+    assert isinstance(source, Checkpoint)
     (spec,) = (
         spec
         for spec in plan_programs(source, source.config.lm)

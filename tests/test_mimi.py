@@ -11,7 +11,7 @@ import torch
 
 from examples.models.moshi import Session, export
 from examples.models.moshi.checkpoint import mimi_weights
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from testbed import oracle, published, seeded, speech
 
 # The true codec, with the least language model that reads and writes 8 codebooks.
@@ -80,7 +80,7 @@ def test_control_a_codec_that_missed_the_start_differs(session, clip):
 def test_eager_modules_match_for_any_number_of_codebooks(checkpoint, codebooks):
     frames = speech.seconds(1.6).reshape(-1, oracle.FRAME)
     codes, audio = reference_round_trip(checkpoint, frames, codebooks)
-    opened = open_checkpoint(checkpoint)
+    opened = open_model(checkpoint)
     arguments = (opened.mimi_tensors, opened.mimi_config, codebooks)
 
     def stream(module, inputs):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from examples.models.moshi.checkpoint import weights
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from testbed import oracle
 
 
@@ -17,7 +17,7 @@ from testbed import oracle
 @torch.no_grad()
 def test_logits_match_over_three_wraps(moshi_checkpoint, extra_context, matches):
     reference = oracle.checkpoint_info(moshi_checkpoint).get_moshi(dtype=torch.float32)
-    checkpoint = open_checkpoint(moshi_checkpoint).with_context(
+    checkpoint = open_model(moshi_checkpoint).with_context(
         reference.context + extra_context
     )
     embedding = weights.load_embedding(checkpoint)

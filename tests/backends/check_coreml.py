@@ -30,6 +30,7 @@ from testbed import oracle, seeded
 from ..conftest import assert_clean_failure, build, call, cli, runner
 from . import mil
 from .relower import job_for, relower
+from .windows import window_inputs
 
 MIN_DB = 40
 on_macos = sys.platform == "darwin"
@@ -107,7 +108,7 @@ class Pair:
         theirs = dict(zip(eager.outputs, outputs, strict=True))
         eager.history = {name: theirs.pop(name) for name in eager.history}
 
-        self.buffers |= given | window.inputs(step, self.voice_length)
+        self.buffers |= given | window_inputs(window, step, self.voice_length)
         outputs = self.model(*(self.buffers[n].numpy() for n in self.entry["inputs"]))
         for name, output in zip(self.entry["outputs"], outputs, strict=True):
             self.buffers[name] = value = torch.from_numpy(output).float()

@@ -27,6 +27,7 @@ from examples.models.moshi.programs.schemes import PRESETS
 from testbed import oracle, seeded
 
 from ..conftest import assert_clean_failure, cli, runner, unpack_release
+from .windows import window_inputs
 
 
 @pytest.mark.parametrize(
@@ -78,8 +79,9 @@ def test_a_missing_sdk_is_found_before_the_model(tmp_path, root, cause):
     ],
 )
 def test_a_bad_calibration_sample_is_refused(sample, words):
+    int4 = PRESETS["int4"]
     with pytest.raises(MoshiError, match=words):
-        sample.check(choose_target("qnn", PRESETS["int4"], soc="SM8650"))
+        sample.check(choose_target("qnn", int4, soc="SM8650"), int4)
 
 
 @pytest.mark.skipif(
@@ -120,7 +122,7 @@ def static_db(checkpoint, rings, skipped=None):
         expected = tree_leaves(plain.module(*plain.arguments()))
         if step == skipped:
             continue
-        static.inputs |= {"hidden": hidden, **static.window.inputs(step)}
+        static.inputs |= {"hidden": hidden, **window_inputs(static.window, step)}
         ours = static.module(*static.arguments())
         for index, ring in enumerate(static.caches.values()):
             static.window.store(step, index, ring, ours[len(expected) + index])

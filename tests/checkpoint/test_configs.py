@@ -20,7 +20,7 @@ import torch
 from moshi.models import LMModel, loaders
 
 from examples.models.moshi import MoshiError
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from testbed import oracle, seeded
 
 from ..conftest import run_greedily
@@ -241,7 +241,7 @@ def test_what_their_loader_takes(bases, mimi, voice, our_logits, tmp_path, kind,
         theirs = reference(kind, folder, path, value, mimi, voice)
         assert theirs or value in VALUES, value
         try:
-            ours = open_checkpoint(folder)  # any other exception is a fault too
+            ours = open_model(folder)  # any other exception is a fault too
         except MoshiError as error:
             if theirs:
                 refused.append(value)
@@ -277,7 +277,7 @@ def test_control_a_setting_that_is_not_followed_shows(
     voice = voice if kind == "tts" else None
     theirs = reference(kind, folder, path, value, mimi, voice)
     for source, same in ((folder, True), (bases[kind], False)):
-        ours = open_checkpoint(source)
+        ours = open_model(source)
         if kind == "codec":
             assert differential.same_round_trip(ours, *theirs) == same
         else:

@@ -88,7 +88,7 @@ from pathlib import Path
 from examples.models.moshi.checkpoint import reader as checkpoint
 from examples.models.moshi.pipeline import manifest
 from examples.models.moshi.programs import schemes as presets
-opened = checkpoint.open_checkpoint("owner/model")
+opened = checkpoint.open_model("owner/model")
 manifest.write_attribution(Path({str(tmp_path)!r}), opened, presets.PRESETS["int4"])
 print(opened.config.model_type, list(opened.lm_tensors["text_linear.weight"].shape))
 """

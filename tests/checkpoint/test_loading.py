@@ -19,7 +19,7 @@ from examples.models.moshi import MoshiError
 from examples.models.moshi.checkpoint import lm_config
 from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.mimi_config import parse_mimi_config
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.checkpoint.shapes import lm_shapes
 from examples.models.moshi.modules import config
 from testbed import published, seeded
@@ -56,10 +56,10 @@ def test_presets_equal_kyutais_defaults():
 def test_a_folder_without_a_config_is_held_to_moshi_7b(folder):
     (folder / "config.json").unlink()
     with pytest.raises(MoshiError, match="300 pieces, but text_card is 32000"):
-        open_checkpoint(folder)
+        open_model(folder)
     (folder / loaders.TEXT_TOKENIZER_NAME).unlink()
     with pytest.raises(MoshiError, match="no config.json"):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 def test_both_spellings_give_the_same_tensors(hibiki_checkpoint, tmp_path):
@@ -67,7 +67,7 @@ def test_both_spellings_give_the_same_tensors(hibiki_checkpoint, tmp_path):
     newer = seeded.write_checkpoint(
         tmp_path, seeded.SMALL_HIBIKI, mimi, old_names=False
     )
-    older = open_checkpoint(hibiki_checkpoint)
+    older = open_model(hibiki_checkpoint)
     for name, file in (
         (loaders.MOSHI_NAME, older.lm_tensors),
         (loaders.MIMI_NAME, older.mimi_tensors),
@@ -95,7 +95,7 @@ def test_old_codebook_names_are_read(folder, old_sum):
         for k, v in state.items()
     }
     save_file(old, folder / loaders.MIMI_NAME)
-    file = open_checkpoint(folder).mimi_tensors
+    file = open_model(folder).mimi_tensors
     renamed = state.keys() - old.keys()
     assert len(renamed) == 12 and all(
         torch.equal(file[key], state[key]) for key in renamed
@@ -151,7 +151,7 @@ def test_a_wrong_tensor_is_named(folder, file, key, value, message):
     state = {**load_file(folder / file), key: value}
     save_file({k: v.clone() for k, v in state.items() if v is not None}, folder / file)
     with pytest.raises(MoshiError, match=message):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_a_wrong_tensor_is_named(folder, file, key, value, message):
 def test_a_setting_that_we_do_not_implement_is_named(folder, file, key, value):
     edit_json(folder / file, key, value)
     with pytest.raises(MoshiError, match=f": {key} "):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 @pytest.mark.parametrize(
@@ -201,15 +201,15 @@ def test_a_setting_that_we_do_not_implement_is_named(folder, file, key, value):
 def test_a_damaged_file_is_named(folder, file, damage, message):
     (folder / file).write_bytes(damage((folder / file).read_bytes()))
     with pytest.raises(MoshiError, match=f"{file}.*{message}"):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows_reads_the_same(folder, encoding):
-    before = open_checkpoint(folder).config
+    before = open_model(folder).config
     text = json.dumps(seeded.SMALL_HIBIKI, indent=2).replace("\n", "\r\n")
     (folder / "config.json").write_bytes(text.encode(encoding))
-    assert open_checkpoint(folder).config == before
+    assert open_model(folder).config == before
 
 
 @pytest.mark.parametrize(
@@ -222,4 +222,4 @@ def test_a_config_saved_on_windows_reads_the_same(folder, encoding):
 )
 def test_a_source_that_cannot_work_is_refused_without_the_network(name, message):
     with pytest.raises(MoshiError, match=message):
-        open_checkpoint(name)
+        open_model(name)

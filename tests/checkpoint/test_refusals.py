@@ -18,7 +18,7 @@ from examples.models.moshi import MoshiError, bundle_info, export
 from examples.models.moshi.checkpoint import limits
 from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import MOSHI_7B, parse_config
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.modules.config import MimiConfig
 
 from ..support.comparing import edit_json
@@ -52,7 +52,7 @@ def test_any_file_may_be_a_pointer_empty_or_cut_short(folder, file):
     ):
         (folder / file).write_bytes(data)
         with pytest.raises(MoshiError, match=f"{file} .*({message})"):
-            open_checkpoint(folder)
+            open_model(folder)
 
 
 class LeavesAMark:
@@ -70,12 +70,12 @@ def test_a_pickle_is_never_loaded(folder, tmp_path):
         as_torch_saves.writestr("archive/data.pkl", data)
     (folder / loaders.MOSHI_NAME).rename(folder / "model.pt")
     with pytest.raises(MoshiError, match="only safetensors .* not model.pt"):
-        open_checkpoint(folder)
+        open_model(folder)
     edit_json(folder / "config.json", "moshi_name", "model.pt")
     for saved in (data, archive.getvalue()):
         (folder / "model.pt").write_bytes(saved)
         with pytest.raises(MoshiError, match="model.pt is a pickle"):
-            open_checkpoint(folder)
+            open_model(folder)
     assert not mark.exists()
     pickle.loads(data)  # the control
     assert mark.exists()
@@ -87,7 +87,7 @@ def test_a_pickle_is_never_loaded(folder, tmp_path):
 def test_another_kind_of_file_is_named(folder, start, message):
     (folder / loaders.MOSHI_NAME).write_bytes(start + bytes(100))
     with pytest.raises(MoshiError, match=message):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 ESCAPES = ("../x", "/x", "a/../../x", "..\\x", "..", ".", "", "x\0", 7)
@@ -103,13 +103,13 @@ def test_a_name_in_a_config_stays_in_its_folder(folder, key):
             continue
         edit_json(folder / "config.json", key, name)
         with pytest.raises(MoshiError, match=f"{key} must be .* in the same folder"):
-            open_checkpoint(folder)
+            open_model(folder)
 
 
 def test_a_models_signature_cannot_steer_the_search_for_a_voice(folder, bundle):
     edit_json(folder / "config.json", "model_id", {"sig": "/../../x", "epoch": 1})
     with pytest.raises(MoshiError, match="model_id"):
-        open_checkpoint(folder)
+        open_model(folder)
     edit_json(bundle / "manifest.json", "voice", {"suffix": "/../../x", "dim": 1})
     with pytest.raises(MoshiError, match='"suffix"'):
         bundle_info(bundle)
@@ -148,7 +148,7 @@ def test_too_large_is_refused_before_any_weights_are_opened(
     for key, value in changes.items():
         edit_json(folder / file, key, value)
     with pytest.raises(MoshiError, match=message):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 def test_moshi_7b_is_within_a_tenth_of_each_limit(monkeypatch):
@@ -179,7 +179,7 @@ def test_the_context_flag_is_held_to_the_limit_too(folder, tmp_path, monkeypatch
 def test_a_mistyped_config_says_what_to_change(folder, edit, message):
     (folder / "config.json").write_bytes(edit((folder / "config.json").read_bytes()))
     with pytest.raises(MoshiError, match=message):
-        open_checkpoint(folder)
+        open_model(folder)
 
 
 def test_a_checkpoints_names_may_have_spaces_and_accents(folder, tmp_path):
@@ -188,5 +188,5 @@ def test_a_checkpoints_names_may_have_spaces_and_accents(folder, tmp_path):
     config = json.loads((folder / "config.json").read_text()) | {"moshi_name": name}
     text = json.dumps(config, ensure_ascii=False)
     (folder / "config.json").write_bytes(text.encode("utf-16"))
-    opened = open_checkpoint(folder.rename(tmp_path / "mes modèles"))
+    opened = open_model(folder.rename(tmp_path / "mes modèles"))
     assert opened.lm_tensors["text_linear.weight"].shape == (300, 64)

@@ -190,7 +190,7 @@ def test_workers_end_with_a_parent_that_is_killed(tmp_path):
 import os, time
 from examples.models.moshi.backends.target import CPU
 from examples.models.moshi.pipeline import workers
-with workers._pool(1, CPU) as pool:
+with workers.pool(1, CPU) as pool:
     print(pool.submit(os.getpid).result(), flush=True)
     pool.submit(time.sleep, 600).result()
 """

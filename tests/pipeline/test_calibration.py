@@ -17,7 +17,7 @@ from torch import nn
 from examples.models.moshi import MoshiError, Session, export
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.common.source import EMBEDDED
-from examples.models.moshi.pipeline import recording
+from examples.models.moshi.pipeline.calibration import record_inputs
 from examples.models.moshi.pipeline.job import Job, Sample
 from examples.models.moshi.pipeline.verify import verify
 from examples.models.moshi.programs.layers import assign_roles, input_moments, role_of
@@ -122,7 +122,7 @@ def test_every_layer_is_recorded_from_its_first_frame(tmp_path, wav, model):
         sample = Sample(text="abc def", voice=voice)
     job = Job(tmp_path / "model", tmp_path, sample=sample)
     specs = plan_programs(checkpoint, checkpoint.config.lm)
-    said = recording.record_inputs(job, checkpoint, specs, tmp_path, lambda _: None)
+    said = record_inputs(job, checkpoint, specs, tmp_path, lambda _: None)
     assert "or more would be better" in said
     for spec in specs:
         module = load_program(checkpoint, spec).module

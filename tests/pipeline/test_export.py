@@ -25,7 +25,7 @@ from examples.models.moshi.backends.packed_linear import PackedLinear
 from examples.models.moshi.backends.target import Target
 from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import parse_config
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.cli import main
 from examples.models.moshi.common.bundle.manifest import staged_bundle
 from examples.models.moshi.common.source import EMBEDDED
@@ -64,7 +64,7 @@ def test_quantized_tables_are_as_close_as_their_bits_allow(scheme, low, high):
 @pytest.mark.parametrize("config", [published.HIBIKI_1B, published.MOSHI_7B])
 def test_shards_cover_each_layer_once(config):
     lm = parse_config(Fields(config, "config")).lm
-    specs = plan.plan_programs(open_checkpoint("demo"), lm)
+    specs = plan.plan_programs(open_model("demo"), lm)
     spans = [spec.span for spec in specs if spec.component == "temporal"]
     assert len(spans) > 1
     assert [layer for span in spans for layer in span] == list(

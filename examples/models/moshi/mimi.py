@@ -11,6 +11,7 @@ as in model.py.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -33,18 +34,10 @@ class CodecBlock(nn.Module):
         self.contract = nn.Linear(config.hidden_dim, config.dim, bias=False)
 
     def forward(
-        self,
-        x: Tensor,
-        cos: Tensor,
-        sin: Tensor,
-        step: Tensor,
-        caches: Sequence[Tensor],
-    ) -> Tensor:
-        attended, _ = self.attention(
-            self.attention_norm(x), cos, sin, input_pos=step, in_cache_state=caches
-        )
-        x = x + attended
-        return x + self.contract(F.gelu(self.expand(self.ffn_norm(x))))
+        self, x: Tensor, cos: Tensor, sin: Tensor, options: dict[str, Any]
+    ) -> tuple[Tensor, None]:
+        x = x + self.attention(self.attention_norm(x), cos, sin, **options)[0]
+        return x + self.contract(F.gelu(self.expand(self.ffn_norm(x)))), None
 
 
 class CodecTransformer(nn.Module):
@@ -62,7 +55,7 @@ class CodecTransformer(nn.Module):
     def forward(self, x: Tensor, step: Tensor, caches: Sequence[Tensor]) -> Tensor:
         cos, sin = self.rope.get_freqs(step, x.shape[1])
         for layer in self.layers:
-            x = layer(x, cos, sin, step, caches)
+            x, _ = layer(x, cos, sin, {"input_pos": step, "in_cache_state": caches})
         return x
 
 

@@ -19,7 +19,7 @@ import torch
 from moshi.models import LMGen
 
 from examples.models.moshi import MoshiError, Session
-from examples.models.moshi.checkpoint.reader import open_checkpoint
+from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline.manifest import write_attribution
 from examples.models.moshi.pipeline.verify import verify
@@ -118,7 +118,7 @@ def test_a_checkpoints_own_notice_and_licence_name_are_kept(family, tmp_path, th
     tuned = shutil.copytree(family.personaplex.checkpoint, tmp_path / "tuned")
     (tuned / "NOTICE").write_text(theirs)
     (tuned / "README.md").write_text("---\nlicense: other\nlicense_name: ann-1\n---\n")
-    write_attribution(tmp_path, open_checkpoint(tuned), PRESETS["int4"])
+    write_attribution(tmp_path, open_model(tuned), PRESETS["int4"])
     notice = (tmp_path / "NOTICE").read_text()
     assert notice.startswith(theirs) and notice.count(NOTICE) == 1
     assert "licence as ann-1." in (tmp_path / "ATTRIBUTION.md").read_text()

@@ -18,7 +18,7 @@ from ..programs.quantize import quantize_linears
 from ..programs.schemes import Quantization
 from .static_attention import make_static
 from .target import Target
-from .transforms import Calls, decoder_keeps_float, executorch_config, replace_modules
+from .transforms import executorch_config, replace_modules
 
 
 class HalfSafeNorm(nn.Module):
@@ -36,10 +36,7 @@ class HalfSafeNorm(nn.Module):
         return x * torch.rsqrt(power) * self.weight
 
 
-def prepare(
-    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
-) -> list[str]:
-    """Transforms and quantizes in place. Returns notes on layers that fell back."""
+def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
     module = program.module
     make_static(program, target)
     replace_modules(module, {RMSNorm: HalfSafeNorm})
@@ -47,7 +44,6 @@ def prepare(
         module,
         quantization.linear_scheme(program.component),
         0 if target.row_scales else quantization.qlinear_group_size,
-        decoder_keeps_float(module),
         head_scheme=quantization.qlinear_head,
     )
     # The same weights as on the CPU, but activations stay in fp16.

@@ -5,7 +5,7 @@
 
 """The default back end, on the runner's own kernels, where a layer is five operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,20 +24,14 @@ from ..programs.schemes import SCHEMES, Quantization
 from .packed_linear import PackedLinear
 from .ring_attention import use_attention_kernels
 from .target import Target
-from .transforms import (
-    Calls,
-    FusedFeedForward,
-    decoder_keeps_float,
-    executorch_config,
-    replace_modules,
-)
+from .transforms import FusedFeedForward, executorch_config, replace_modules
 
 Pack = Callable[..., PackedLinear]
 _SMALL = 100_000  # weights, of a layer that fp16 would hardly speed up
 
 
 class FusedBlock(nn.Module):
-    """Stands in for llama's block. Norms, gates and residuals are inside the products."""
+    """Stands in for any block. Norms, gates and residuals are inside the products."""
 
     def __init__(self, source: Any, pack: Pack) -> None:
         super().__init__()
@@ -60,25 +54,10 @@ class FusedBlock(nn.Module):
     def forward(
         self, x: Tensor, cos: Tensor, sin: Tensor, options: dict[str, Any]
     ) -> tuple[Tensor, None]:
-        return self.run(x, options), None
-
-    def run(self, x: Tensor, options: dict[str, Any]) -> Tensor:
         attention: Any
         for attention in self.attentions:
             x = attention.wo(attention.attend(x, options), x)
-        return self.contract(self.expand(x), x)
-
-
-class FusedCodecBlock(FusedBlock):
-    def forward(  # type: ignore[override]
-        self,
-        x: Tensor,
-        cos: Tensor,
-        sin: Tensor,
-        step: Tensor,
-        caches: Sequence[Tensor],
-    ) -> Tensor:
-        return self.run(x, {"input_pos": step, "in_cache_state": caches})
+        return self.contract(self.expand(x), x), None
 
 
 class FusedConv(CausalConv):
@@ -107,10 +86,7 @@ class FusedConv(CausalConv):
         return out.view(1, -1, self.spec.outputs) if self.spec.up > 1 else out, history
 
 
-def prepare(
-    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
-) -> list[str]:
-    """Transforms and quantizes in place. Returns notes on layers that fell back."""
+def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
     module, scheme = program.module, quantization.linear_scheme(program.component)
     use_attention_kernels(program, quantization)
     replace_modules(module, {FeedForward: FusedFeedForward})
@@ -118,7 +94,6 @@ def prepare(
         module,
         scheme,
         quantization.qlinear_group_size,
-        decoder_keeps_float(module),
         head_scheme=quantization.qlinear_head,
         on_kernel=True,
     )
@@ -132,7 +107,7 @@ def prepare(
         {
             TransformerBlock: partial(FusedBlock, pack=pack),
             VoicedBlock: partial(FusedBlock, pack=pack),
-            CodecBlock: partial(FusedCodecBlock, pack=pack),
+            CodecBlock: partial(FusedBlock, pack=pack),
             CausalConv: partial(FusedConv, pack=pack),
             nn.Linear: pack,
         },

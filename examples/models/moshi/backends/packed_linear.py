@@ -12,22 +12,16 @@ from torch import Tensor, nn
 
 from ..programs.layers import role_of
 from .packing import STRIP, Packed, pack_floats, pack_integers
+from .transforms import define_operator
 
 # runner/kernels/linear.h describes the arguments.
-_ARGUMENTS = (
+define_operator(
+    "linear",
     "Tensor x, Tensor weights, Tensor? bias, Tensor? past, Tensor? residual, "
     "Tensor? norm_weight, Tensor? norm_bias, float eps, int outputs, int bits, "
-    "int group, float gain, bool elu, str activation, str name"
+    "int group, float gain, bool elu, str activation, str name",
+    lambda x, *rest: x.new_empty(*x.shape[:2], rest[7]),
 )
-_library = torch.library.Library("moshi", "FRAGMENT")
-# The package has two names, and a process may import both.
-if not hasattr(torch.ops.moshi, "linear"):
-    _library.define(f"linear({_ARGUMENTS}) -> Tensor")
-    _library.define(f"linear.out({_ARGUMENTS}, *, Tensor(a!) out) -> Tensor(a!)")
-
-    @torch.library.register_fake("moshi::linear", lib=_library)
-    def _output(x: Tensor, *rest: Any) -> Tensor:
-        return x.new_empty(*x.shape[:2], rest[7])
 
 
 class PackedLinear(nn.Module):

@@ -32,7 +32,7 @@ from ..programs.schemes import SCHEMES, Quantization
 from .qnn_quantize import quantize
 from .static_attention import make_static
 from .target import Target
-from .transforms import Calls, executorch_config, replace_modules
+from .transforms import executorch_config, replace_modules
 
 
 class NativeNorm(nn.Module):
@@ -66,16 +66,7 @@ def check(target: Target) -> None:
         ) from error
 
 
-def prepare(
-    program: Program,
-    quantization: Quantization,
-    target: Target,
-    calls: Calls = (),
-) -> list[str]:
-    """Transforms and quantizes in place. Returns notes on layers that fell back.
-
-    `calls` gives arguments for the transformed program.
-    """
+def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
     make_static(program, target)
     replace_modules(program.module, {RMSNorm: NativeNorm})
     # The HTP takes weights in blocks only for a convolution.
@@ -88,7 +79,7 @@ def prepare(
         QcomChipset[target.soc],
         SCHEMES[quantization.qlinear].bits,
         quantization.qlinear_group_size,
-        calls,
+        program.calibration,
     )
     return notes
 

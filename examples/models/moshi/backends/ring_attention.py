@@ -16,34 +16,28 @@ from ..modules.attention import RingCache, StreamingRope
 from ..modules.voice_model import CrossAttention
 from ..programs.program import Program
 from ..programs.schemes import SCHEMES, Quantization
-from .transforms import fuse_linears, replace_modules
+from .transforms import define_operator, fuse_linears, replace_modules
+
+
+def _attended(qkv: Tensor, step: Tensor, cache: Tensor, *rest: Any) -> Tensor:
+    _, kv_heads, _, _, head_dim = cache.shape
+    return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] - 2 * kv_heads * head_dim)
+
 
 # runner/kernels/ring_attention.h describes the arguments. The kernel writes to `cache`
 # and `scales`, but the schema does not say so: ExecuTorch would then copy each of them
 # four times a call. That is safe because nothing else in a graph reads them.
-_ARGUMENTS = (
+define_operator(
+    "ring_attention",
     "Tensor qkv, Tensor step, Tensor cache, Tensor? scales, "
-    "float max_period, bool interleaved"
+    "float max_period, bool interleaved",
+    _attended,
 )
-_READ_ARGUMENTS = "Tensor queries, Tensor length, Tensor cache, Tensor? scales"
-_library = torch.library.Library("moshi", "FRAGMENT")
-# The package has two names, and a process may import both.
-if not hasattr(torch.ops.moshi, "ring_attention"):
-    for _name, _arguments in (
-        ("ring_attention", _ARGUMENTS),
-        ("cross_attention", _READ_ARGUMENTS),
-    ):
-        _library.define(f"{_name}({_arguments}) -> Tensor")
-        _library.define(f"{_name}.out({_arguments}, *, Tensor(a!) out) -> Tensor(a!)")
-
-    @torch.library.register_fake("moshi::cross_attention", lib=_library)
-    def _read_output(queries: Tensor, *rest: Any) -> Tensor:
-        return torch.empty_like(queries)
-
-    @torch.library.register_fake("moshi::ring_attention", lib=_library)
-    def _output(qkv: Tensor, step: Tensor, cache: Tensor, *rest: Any) -> Tensor:
-        _, kv_heads, _, _, head_dim = cache.shape
-        return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] - 2 * kv_heads * head_dim)
+define_operator(
+    "cross_attention",
+    "Tensor queries, Tensor length, Tensor cache, Tensor? scales",
+    lambda queries, *rest: torch.empty_like(queries),
+)
 
 
 class _CallerCache:

@@ -225,7 +225,7 @@ def make_static(
         program.module, {AttentionMHA: attention, StreamingRope: lambda _: _NoRope()}
     )
     original = list(program.inputs)
-    program.inputs |= window.inputs(0)
+    program.inputs |= window.example_inputs()
     if unmasked:
         program.inputs[f"{window.name}_last"] = torch.zeros(1, dtype=torch.int32)
     program.inputs.pop("voice_length", None)

@@ -14,8 +14,6 @@ import torch
 
 from ..programs.program import Program
 
-VARIABLE = "MOSHI_TRACE"
-
 
 def replay(path: Path, name: str, program: Program) -> Iterator[tuple[Any, ...]]:
     """Gives the arguments of each call to `name`, a float program with static attention.

@@ -5,7 +5,7 @@
 
 """What more than one back end uses."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,10 +15,9 @@ from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes import MemoryPlanningPass
 from torch import Tensor, nn
 
-from ..mimi import MimiDecoder
 from ..programs.layers import role_of
 
-Calls = Iterable[tuple[Any, ...]]  # arguments to calibrate a program with
+_library = torch.library.Library("moshi", "FRAGMENT")
 
 
 def replace_modules(
@@ -54,11 +53,13 @@ class FusedFeedForward(nn.Module):
         return self.w2(F.silu(both[..., :width]) * both[..., width:])
 
 
-def decoder_keeps_float(module: nn.Module) -> dict[nn.Linear, str]:
-    if not isinstance(module, MimiDecoder):
-        return {}
-    layers = module.seanet.sample_rate_layers()
-    return dict.fromkeys(layers, "it works on single samples")
+def define_operator(name: str, arguments: str, fake: Callable[..., Tensor]) -> None:
+    """Declares one of the runner's operators. `fake` gives its output's shape."""
+    # The package has two names, and a process may import both.
+    if not hasattr(torch.ops.moshi, name):
+        _library.define(f"{name}({arguments}) -> Tensor")
+        _library.define(f"{name}.out({arguments}, *, Tensor(a!) out) -> Tensor(a!)")
+        torch.library.register_fake(f"moshi::{name}", fake, lib=_library)
 
 
 def executorch_config(*passes: Any) -> ExecutorchBackendConfig:

@@ -22,7 +22,7 @@ from ..programs.schemes import Quantization
 from .ring_attention import use_attention_kernels
 from .static_attention import make_static
 from .target import Target
-from .transforms import Calls, decoder_keeps_float, executorch_config, replace_modules
+from .transforms import executorch_config, replace_modules
 from .vulkan_attention import keep_rings_on_gpu
 from .vulkan_linear import GpuLinear
 
@@ -48,10 +48,7 @@ class GpuNorm(nn.Module):
         return torch.ops.et_vk.rms_norm(x, self.weight, self.eps)
 
 
-def prepare(
-    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
-) -> list[str]:
-    """Transforms and quantizes in place. Returns notes on layers that fell back."""
+def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
     module = program.module
     match target.attention_of(program.component):
         case "kernel":
@@ -64,7 +61,6 @@ def prepare(
         module,
         quantization.linear_scheme(program.component),
         quantization.qlinear_group_size,
-        decoder_keeps_float(module),
         head_scheme=quantization.qlinear_head,
         signed=True,
     )

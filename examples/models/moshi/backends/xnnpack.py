@@ -19,7 +19,7 @@ from ..programs.schemes import Quantization
 from .ring_attention import use_attention_kernels
 from .static_attention import make_static
 from .target import Target
-from .transforms import Calls, FusedFeedForward, decoder_keeps_float, replace_modules
+from .transforms import FusedFeedForward, replace_modules
 
 
 class DelegatedNorm(nn.Module):
@@ -44,10 +44,7 @@ def _mean(x: Tensor) -> Tensor:
     return pooled.view(*x.shape[:2], 1)
 
 
-def prepare(
-    program: Program, quantization: Quantization, target: Target, calls: Calls = ()
-) -> list[str]:
-    """Transforms and quantizes in place. Returns notes on layers that fell back."""
+def prepare(program: Program, quantization: Quantization, target: Target) -> list[str]:
     module = program.module
     if target.attention_of(program.component) != "kernel":
         make_static(program, target)
@@ -64,7 +61,6 @@ def prepare(
         module,
         quantization.linear_scheme(program.component),
         quantization.qlinear_group_size,
-        decoder_keeps_float(module),
     )
 
 

@@ -5,23 +5,26 @@
 
 """What weights.py and mimi_weights.py share: building a module around given tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..modules.config import TransformerConfig
-from .tensors import interleave_halves
+from .tensors import Tensors, interleave_halves
 
 M = TypeVar("M", bound=nn.Module)
-Named = Iterator[tuple[str, Tensor]]
+State = dict[str, Tensor]
 
 
-def build(make: Callable[[], M], tensors: Named) -> M:
+def build(make: Callable[[], M], state: State) -> M:
     with torch.device("meta"):
         module = make()
-    state = {name: _standalone(tensor) for name, tensor in tensors}
+    for (
+        name
+    ) in state:  # in place, so that a fused matrix goes once its parts are copied
+        state[name] = _standalone(state[name])
     module.load_state_dict(state, strict=True, assign=True)
     return module.requires_grad_(False).eval()
 
@@ -40,11 +43,14 @@ def joined_tables(tables: Sequence[Tensor]) -> Tensor:
     return torch.cat([part for table in tables for part in (zeros, table)])
 
 
-def queries_keys_values(layer: str, weight: Tensor, sizes: TransformerConfig) -> Named:
+def queries_keys_values(layer: str, weight: Tensor, sizes: TransformerConfig) -> State:
     kv_dim = sizes.kv_heads * sizes.head_dim
-    for name, part in zip(
-        "qkv", weight.split([sizes.dim, kv_dim, kv_dim]), strict=True
-    ):
-        if name != "v" and not sizes.interleaved:
-            part = interleave_halves(part, sizes.head_dim)
-        yield f"{layer}.attention.w{name}.weight", part
+    q, k, v = weight.split([sizes.dim, kv_dim, kv_dim])
+    if not sizes.interleaved:
+        q, k = (interleave_halves(part, sizes.head_dim) for part in (q, k))
+    parts = {"wq": q, "wk": k, "wv": v}
+    return {f"{layer}.attention.{name}.weight": part for name, part in parts.items()}
+
+
+def layer_norm(file: Tensors, ours: str, theirs: str) -> State:
+    return {f"{ours}.{kind}": file[f"{theirs}.{kind}"] for kind in ("weight", "bias")}

@@ -128,13 +128,6 @@ def open_model(
     return _open_whole(source, config, values, mimi, lora)
 
 
-def open_checkpoint(model: str | Path, revision: str | None = None) -> Checkpoint:
-    opened = open_model(model, revision)
-    if not isinstance(opened, Checkpoint):
-        raise MoshiError(f"{opened.source} has no language model")
-    return opened
-
-
 def _codebooks(wanted: int | None, most: int) -> int:
     if wanted is not None and not 1 <= wanted <= most:
         raise MoshiError(

@@ -3,23 +3,26 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Records real streaming state, from which QNN's quantizer takes its ranges.
+"""Streams the user's sample through an 8-bit copy of the model, to calibrate with.
 
-The runner streams the user's sample through an 8-bit CPU bundle, and traces what each
-transformer is given. So delays, guidance and the tail are those of a real run.
+The runner does it, so delays, guidance, voices and sampling are those of a real run.
+Rounding needs each linear layer's inputs, and QNN's quantizer each transformer's.
 """
 
-import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..backends.target import Target
+import numpy as np
+
+from ..backends.target import CPU, Target
 from ..checkpoint.reader import Checkpoint
-from ..common.audio.reading import open_audio
+from ..common.audio.reading import load_audio
+from ..common.bar import Bar
 from ..common.bundle.manifest import MANIFEST
+from ..common.results import Samples
 from ..programs.plan import ProgramSpec
 from ..programs.schemes import PRESETS
 from ..runtime.session import Session
@@ -27,7 +30,40 @@ from . import workers
 from .job import Job, Sample
 from .manifest import write_manifest
 
+# A stream's first frames are unlike the rest, so a long sample makes several.
+_STREAM_FRAMES, _STREAM_WORDS = 375, 60
 _TAIL_SECONDS = 4.0
+_ENOUGH_ROWS = 2  # times the model's width; on the yardstick, more gained nothing
+
+Piece = tuple[Samples | str, bool]  # a stream's input, and whether it has an end
+
+
+def record_inputs(
+    job: Job,
+    checkpoint: Checkpoint,
+    specs: list[ProgramSpec],
+    scratch: Path,
+    progress: Callable[[str], None],
+) -> str:
+    """Leaves a file for each layer in `scratch`. Returns a line on how much it saw."""
+    progress("Making an 8-bit stand-in, to calibrate with")
+    bundle = scratch / "stand-in"
+    bundle.mkdir()
+    stand_in = replace(job, quantization=PRESETS["int8"], target=CPU)
+    entries = workers.write_programs(
+        stand_in, checkpoint, specs, bundle, lambda _: None
+    )
+    write_manifest(stand_in, checkpoint, specs, bundle, entries)
+
+    pieces, variables = _pieces(job.sample, checkpoint), {"MOSHI_RECORD": str(scratch)}
+    frames = _run(bundle, job, pieces, variables, progress)
+    mimi = checkpoint.mimi_config
+    minutes = mimi.frame_size / mimi.sample_rate / 60
+    enough = _ENOUGH_ROWS * checkpoint.config.lm.temporal.dim
+    line = f"Calibrated on {frames * minutes:.1f} minutes"
+    if frames < enough:
+        line += f"; {np.ceil(enough * minutes):.0f} or more would be better"
+    return line
 
 
 def write_calibrated(
@@ -37,8 +73,7 @@ def write_calibrated(
     folder: Path,
     progress: Callable[[str], None],
 ) -> list[dict[str, Any]]:
-    """Like `write_programs`. The programs that stay on the CPU serve both bundles."""
-    job.sample.check_model(checkpoint.config)
+    """`write_programs` for QNN. The programs that stay on the CPU serve both bundles."""
     moved = [spec for spec in specs if job.target.accelerates(spec.component)]
     entries = {}
 
@@ -61,25 +96,54 @@ def write_calibrated(
     )
     write_manifest(stand_in, checkpoint, specs, folder, write(stand_in, moved))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        progress("Running the calibration sample")
         trace = Path(scratch, "trace")
-        workers.call_in_worker(job.target, _record, folder, job.sample, trace)
+        # Whole files, so that full caches are seen too.
+        rate, text = checkpoint.mimi_config.sample_rate, job.sample.text
+        pieces: list[Piece] = [(load_audio(p, rate), True) for p in job.sample.audio]
+        pieces += [(text, True)] if text else []
+        _run(folder, job, pieces, {"MOSHI_TRACE": str(trace)}, progress)
         (folder / MANIFEST).unlink()
         return write(job, moved, trace)
 
 
-def _record(bundle: Path, sample: Sample, trace: Path) -> None:
-    """Run it in a worker: it sets a variable."""
-    from ..backends.trace import VARIABLE
+def _pieces(sample: Sample, checkpoint: Checkpoint) -> list[Piece]:
+    words = (sample.text or "").split()
+    pieces: list[Piece] = [
+        (" ".join(words[start : start + _STREAM_WORDS]), True)
+        for start in range(0, len(words), _STREAM_WORDS)
+    ]
+    mimi = checkpoint.mimi_config
+    size = mimi.frame_size * min(_STREAM_FRAMES, checkpoint.config.lm.temporal.context)
+    for path in sample.audio:
+        pcm = load_audio(path, mimi.sample_rate)
+        for start in range(0, len(pcm), size):
+            pieces.append((pcm[start : start + size], start + size >= len(pcm)))
+    return pieces
 
-    os.environ[VARIABLE] = str(trace)
-    with Session(bundle, max_tail=_TAIL_SECONDS) as session:
-        if sample.voice:
-            session.set_voice(sample.voice)
-        for path in sample.audio:
-            session.reset()
-            with open_audio(path, session.sample_rate) as blocks:
-                for _ in session.stream(blocks):
-                    pass
-        if sample.text:
-            session.run(sample.text)
+
+def _run(
+    bundle: Path,
+    job: Job,
+    pieces: list[Piece],
+    variables: dict[str, str],
+    progress: Callable[[str], None],
+) -> int:
+    """Returns the frames run. `variables` tell the runner what to record, and where."""
+    label, frames = "Running the calibration sample", 0
+    progress(Bar(label, 0))
+    with workers.pool(1, job.target, **variables) as pool:
+        for index, piece in enumerate(pieces):
+            frames += pool.submit(
+                _stream, bundle, job.sample.voice, index, piece
+            ).result()
+            progress(Bar(label, (index + 1) / len(pieces)))
+    return frames
+
+
+def _stream(bundle: Path, voice: str | Path | None, seed: int, piece: Piece) -> int:
+    chunk, ends = piece
+    with Session(bundle, seed=seed, max_tail=_TAIL_SECONDS * ends) as session:
+        if voice:
+            session.set_voice(voice)
+        session.run(chunk)
+        return session.stats().frames

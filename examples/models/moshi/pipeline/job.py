@@ -32,9 +32,7 @@ class Sample:
     def given(self) -> bool:
         return bool(self.audio or self.text or self.voice)
 
-    def check(
-        self, target: Target, quantization: Quantization = PRESETS["int4"]
-    ) -> None:
+    def check(self, target: Target, quantization: Quantization) -> None:
         """What can be told before the checkpoint is read."""
         needed = target.calibrates("temporal") or target.calibrates("depth_set")
         if self.given and not needed and not SCHEMES[quantization.qlinear].grouped:
@@ -103,10 +101,7 @@ def make_job(options: Mapping[str, Any]) -> Job:
     def some(names: str) -> dict[str, Any]:
         return {name: options[name] for name in names.split()}
 
-    quantization = choose_quantization(
-        options["quantize"],
-        **some("qlinear qlinear_group_size qembedding qlinear_codec kv_cache"),
-    )
+    quantization = choose_quantization(options)
     target = choose_target(
         options["backend"],
         quantization,

@@ -39,11 +39,11 @@ def write_program(
     """`trace` is what calibration left: QNN's file, or a folder of recordings."""
     program, target = load_program(checkpoint, spec), job.target
     backend = target.backend_of(spec.component)
-    ranges = trace if target.calibrates(spec.component) else None
-    calls = replay(ranges, spec.name, program) if ranges else ()
-    assign_roles(program.module, spec.name, None if ranges else trace)
+    if trace and target.calibrates(spec.component):
+        program.calibration, trace = replay(trace, spec.name, program), None
+    assign_roles(program.module, spec.name, trace)
     transforms = backend.transforms()
-    notes = transforms.prepare(program, job.quantization, target, calls)
+    notes = transforms.prepare(program, job.quantization, target)
     lowered = transforms.lower(program, target)
     path = folder / f"{spec.name}.pte"
     path.write_bytes(lowered.buffer)  # in one piece, which Linux caches in huge pages

@@ -52,19 +52,14 @@ def require_reference() -> None:
         ) from error
 
 
-@dataclass(frozen=True)
-class Stimulus:
-    pcm: Samples
-    text: str  # these two are for TTS
-    voice: Path | None
-
-
 @torch.no_grad()
-def trace_reference(opened: Codec, stimulus: Stimulus, dtype: str) -> Trace:
+def trace_reference(
+    opened: Codec, pcm: Samples, text: str, voice: Path | None, dtype: str
+) -> Trace:
     """Samples as the checkpoint says, with a fixed seed: greedy speech falls silent."""
     recorder = _Recorder(opened)
     size = opened.mimi_config.frame_size
-    frames = np.pad(stimulus.pcm, (0, -len(stimulus.pcm) % size)).reshape(-1, size)
+    frames = np.pad(pcm, (0, -len(pcm) % size)).reshape(-1, size)
     with torch.random.fork_rng([]), recorder.mimi.streaming(1):
         torch.manual_seed(0)
         heard = [recorder.encode(frame) for frame in frames if opened.input_codebooks]
@@ -72,7 +67,7 @@ def trace_reference(opened: Codec, stimulus: Stimulus, dtype: str) -> Trace:
             for codes in heard:
                 recorder.decode(codes)
         elif opened.config.task == "synthesis":
-            _speak(opened, recorder, stimulus, getattr(torch, dtype))
+            _speak(opened, recorder, text, voice, getattr(torch, dtype))
         else:
             _listen(opened, recorder, heard, getattr(torch, dtype))
     return recorder.trace
@@ -153,7 +148,11 @@ def _listen(
 
 
 def _speak(
-    checkpoint: Checkpoint, recorder: _Recorder, stimulus: Stimulus, dtype: torch.dtype
+    checkpoint: Checkpoint,
+    recorder: _Recorder,
+    text: str,
+    voice: Path | None,
+    dtype: torch.dtype,
 ) -> None:
     from moshi.models.tts import TTSModel
 
@@ -170,20 +169,18 @@ def _speak(
     for table in tts.lm.emb[: lm.output_codebooks]:
         table.register_forward_pre_hook(lambda _, x: fed[-1].append(int(x[0])))
 
-    voices = [stimulus.voice] if stimulus.voice else []
+    voices = [voice] if voice else []
     conditions = tts.make_condition_attributes(
         voices, 2.0 if lm.distilled_strengths else None
     )
-    result = tts.generate([tts.prepare_script([stimulus.text], 1)], [conditions])
+    result = tts.generate([tts.prepare_script([text], 1)], [conditions])
     del steps[-1]
     for step, tokens in zip(steps, fed[1:], strict=True):
         step.chosen = [
             -1 if i and token == lm.card else token for i, token in enumerate(tokens)
         ]
         if -1 in step.chosen[1:]:
-            del step.logits[
-                1:
-            ]  # its depth steps did not read the tokens that were kept
+            del step.logits[1:]  # its depth steps did not read the kept tokens
     for frame in result.frames[tts.delay_steps :]:
         recorder.decode(frame.flatten().tolist()[1:])
 

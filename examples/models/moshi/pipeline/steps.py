@@ -39,9 +39,8 @@ def _fill(job: Job, folder: Path, progress: Callable[[str], None]) -> str | None
     from ..checkpoint.reader import Checkpoint
     from ..programs.plan import plan_programs
     from . import workers
-    from .calibration import write_calibrated
+    from .calibration import record_inputs, write_calibrated
     from .manifest import write_attribution, write_manifest
-    from .recording import record_inputs
 
     target = job.target
     workers.check_sdk(target)
@@ -60,6 +59,7 @@ def _fill(job: Job, folder: Path, progress: Callable[[str], None]) -> str | None
             raise MoshiError("calibration does not apply to the codec alone")
         programs = workers.write_programs(job, checkpoint, specs, folder, progress)
     elif any(target.calibrates(spec.component) for spec in specs):
+        job.sample.check_model(checkpoint.config)
         programs = write_calibrated(job, checkpoint, specs, folder, progress)
     elif job.sample.given:
         job.sample.check_model(checkpoint.config)

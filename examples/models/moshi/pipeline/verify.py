@@ -30,7 +30,7 @@ from ..common.source import EMBEDDED
 from ..programs.schemes import SCHEMES
 from ..runtime.session import Session
 from ..runtime.voices import find_embedding
-from .reference import Stimulus, Trace, require_reference, trace_reference
+from .reference import Trace, require_reference, trace_reference
 
 MAX_SECONDS = 300  # every step's logits are kept
 _TEXT = "The quick brown fox jumps over the lazy dog."
@@ -96,10 +96,6 @@ def verify(
             f"the bundle has {manifest['lora']} merged in; give it with {keyword('lora')}"
         )
     dtype = reference_dtype or _dtype_that_fits(checkpoint)
-    if dtype not in ("float32", "bfloat16"):
-        raise MoshiError(
-            f"{keyword('reference_dtype')} must be float32 or bfloat16, not {dtype}"
-        )
 
     if (text and info["task"] != "synthesis") or bool(voice) != ("voice" in manifest):
         raise MoshiError(
@@ -112,7 +108,7 @@ def verify(
             session.set_voice(embedding)
 
     progress(f"Running Kyutai's code in {dtype}")
-    trace = trace_reference(checkpoint, Stimulus(pcm, text or _TEXT, embedding), dtype)
+    trace = trace_reference(checkpoint, pcm, text or _TEXT, embedding, dtype)
     window = theirs = info["context"]
     if isinstance(checkpoint, Checkpoint):
         theirs = checkpoint.config.lm.temporal.context

@@ -15,8 +15,8 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import as_completed
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,11 +54,11 @@ def write_programs(
     jobs, target = min(job.jobs or default_jobs(), len(specs)), job.target
     progress(f"Quantizing and lowering {len(specs)} programs, {jobs} at a time")
     entries = {}
-    with _pool(jobs, target) as pool:
+    with pool(jobs, target) as executor:
         # The many short depth steps go last, so that the workers finish together.
         queue = sorted(specs, key=lambda spec: spec.component.startswith("depth"))
         futures = [
-            pool.submit(_write, job, checkpoint, s, folder, trace) for s in queue
+            executor.submit(_write, job, checkpoint, s, folder, trace) for s in queue
         ]
         for future in as_completed(futures):
             entry = future.result()
@@ -72,23 +72,10 @@ def write_programs(
     return [entries[spec.name] for spec in specs]
 
 
-def map_in_worker(
-    target: Target, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
-) -> Iterator[Any]:
-    with _pool(1, target) as pool:
-        for arguments in calls:
-            yield pool.submit(function, *arguments).result()
-
-
-def call_in_worker(
-    target: Target, function: Callable[..., None], *arguments: Any
-) -> None:
-    list(map_in_worker(target, function, [arguments]))
-
-
 def check_sdk(target: Target) -> None:
     if target.record.sdk:
-        call_in_worker(target, _check_sdk, target)
+        with pool(1, target) as worker:
+            worker.submit(_check_sdk, target).result()
 
 
 def _check_sdk(target: Target) -> None:
@@ -106,29 +93,30 @@ def _delegation(entry: dict[str, Any]) -> str:
 
 
 @contextmanager
-def _pool(jobs: int, target: Target) -> Iterator[loky.ProcessPoolExecutor]:
+def pool(jobs: int, target: Target, **variables: str) -> Iterator[Executor]:
     environment = {
         "OMP_NUM_THREADS": str(max(1, loky.cpu_count() // jobs)),
         # PyTorch and ExecuTorch keep every program's weights in their caches, so a
         # worker that has grown by this much is replaced. It needs psutil.
         "LOKY_MAX_MEMORY_LEAK_SIZE": "1e9",
         **(target.record.sdk() if target.record.sdk else {}),
+        **variables,
     }
     warnings.filterwarnings(
         "ignore", "A worker was restarted|A worker stopped", module="loky"
     )
-    pool = loky.ProcessPoolExecutor(
+    executor = loky.ProcessPoolExecutor(
         jobs, initializer=_start, initargs=(os.getpid(),), env=environment
     )
     try:
-        yield pool
+        yield executor
     except BrokenProcessPool as error:
         raise MoshiError(
             "an export worker died, most likely for lack of memory; "
             f"try {keyword('jobs')} 1"
         ) from error
     finally:
-        pool.shutdown(kill_workers=True)
+        executor.shutdown(kill_workers=True)
 
 
 def _end_with(parent: int) -> None:

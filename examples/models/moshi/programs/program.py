@@ -10,7 +10,9 @@ and its outputs are copied back, so a name is all that it takes to chain two pro
 carry state to the next frame, or to share a cache.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +39,7 @@ class Program:
     caches: dict[str, Tensor] = field(default_factory=dict)  # updated in place
     tokens: int = 1  # that its transformer takes in a step
     window: Window | None = None  # once its attention is static
+    calibration: Iterable[tuple[Any, ...]] = ()  # arguments, for activations' ranges
 
     def arguments(self) -> tuple[Tensor | list[Tensor], ...]:
         lists = [list(group.values()) for group in (self.history, self.caches) if group]
@@ -47,10 +50,8 @@ class Program:
 
 
 def load_program(checkpoint: Codec, spec: ProgramSpec) -> Program:
-    if spec.component == "encoder":
-        return _encoder(checkpoint)
-    if spec.component == "decoder":
-        return _decoder(checkpoint)
+    if spec.component in ("encoder", "decoder"):
+        return _codec(checkpoint, spec.component)
     assert isinstance(checkpoint, Checkpoint)
     match spec.component:
         case "voice":
@@ -120,42 +121,22 @@ def _depth(checkpoint: Checkpoint, component: Component, step: int) -> Program:
     return Program(load(checkpoint, step), component, inputs, [output], "depth_cache")
 
 
-def _encoder(codec: Codec) -> Program:
-    config = codec.mimi_config
-    return _codec(
-        mimi_weights.load_encoder(codec.mimi_tensors, config, codec.input_codebooks),
-        "encoder",
-        {"input_pcm": torch.zeros(1, config.frame_size, 1)},
-        "input_codes",
-        config.tokens_per_frame,
-    )
-
-
-def _decoder(codec: Codec) -> Program:
-    codebooks = codec.output_codebooks
-    return _codec(
-        mimi_weights.load_decoder(codec.mimi_tensors, codec.mimi_config, codebooks),
-        "decoder",
-        {"output_codes": _integers(1, codebooks)},
-        "output_pcm",
-        codec.mimi_config.tokens_per_frame,
-    )
-
-
-def _codec(
-    module: MimiEncoder | MimiDecoder,
-    side: Component,
-    data: dict[str, Tensor],
-    output: str,
-    tokens: int,
-) -> Program:
+def _codec(codec: Codec, side: Component) -> Program:
+    file, config = codec.mimi_tensors, codec.mimi_config
+    module: MimiEncoder | MimiDecoder
+    if side == "encoder":
+        module = mimi_weights.load_encoder(file, config, codec.input_codebooks)
+        data = {"input_pcm": torch.zeros(1, config.frame_size, 1)}
+    else:
+        module = mimi_weights.load_decoder(file, config, codec.output_codebooks)
+        data = {"output_codes": _integers(1, codec.output_codebooks)}
     history = {f"{side}_history.{i}": h for i, h in enumerate(module.empty_history())}
     return Program(
         module,
         side,
         data | {f"{side}_step": _integers(1)},
-        [output, *history],
+        ["input_codes" if side == "encoder" else "output_pcm", *history],
         cache_name=f"{side}_cache",
         history=history,
-        tokens=tokens,
+        tokens=config.tokens_per_frame,
     )

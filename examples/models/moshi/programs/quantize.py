@@ -9,7 +9,6 @@ At 8 bits those transforms choose the numbers too, and below that rounding.py do
 take a few rows at a time, which fit the processor's cache and need no large temporaries.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from executorch.examples.models.llama.source_transformation.quantize import (
 )
 from torch import Tensor, nn
 
+from ..mimi import MimiDecoder
 from ..model import SummedEmbedding
 from .layers import input_moments, role_of
 from .rounding import Feedback, Grid, nearest, search_scales
@@ -32,7 +32,6 @@ def quantize_linears(
     module: nn.Module,
     scheme: str,
     group_size: int,
-    keep_float: Mapping[nn.Linear, str] | None = None,
     head_scheme: str | None = None,
     on_kernel: bool = False,
     signed: bool = False,
@@ -44,15 +43,16 @@ def quantize_linears(
     if not SCHEMES[scheme].quantized:
         return []
     notes = []
+    last = module.seanet.sample_rate_layers() if isinstance(module, MimiDecoder) else []
     for name, linear in module.named_modules():
         if not isinstance(linear, nn.Linear):
             continue
         wanted = SCHEMES[role_of(linear).head and head_scheme or scheme]
-        reason = (keep_float or {}).get(linear)
+        if linear in last:
+            notes.append(f"{name} stays float: it works on single samples")
+            continue
         if linear.out_features < _FEW_OUTPUTS:
-            reason = reason or "it is tiny, and each output counts"
-        if reason:
-            notes.append(f"{name} stays float: {reason}")
+            notes.append(f"{name} stays float: it is tiny, and each output counts")
             continue
         used, group = wanted, group_size * (wanted.grouped or on_kernel)
         width = linear.in_features

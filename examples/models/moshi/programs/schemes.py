@@ -5,7 +5,9 @@
 
 """The table of quantization schemes, the presets, and the settings that override them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ..common.errors import MoshiError, keyword, one_of
 
@@ -76,30 +78,23 @@ PRESETS = {
 }
 
 
-def choose_quantization(
-    preset: str,
-    qlinear: str | None = None,
-    qlinear_group_size: int | None = None,
-    qembedding: str | None = None,
-    qlinear_codec: str | None = None,
-    kv_cache: str | None = None,
-) -> Quantization:
-    base = PRESETS[one_of("quantize", preset, tuple(PRESETS))]
+def choose_quantization(options: Mapping[str, Any]) -> Quantization:
+    """`options` holds `export`'s arguments, with None for those left to the preset."""
+    base = PRESETS[one_of("quantize", options["quantize"], tuple(PRESETS))]
 
-    def pick(name: str, value: str | None, use: str) -> str:
-        return one_of(name, value or getattr(base, name), schemes_for(use))
+    def pick(name: str, use: str) -> str:
+        return one_of(name, options[name] or getattr(base, name), schemes_for(use))
 
-    group_size = (
-        base.qlinear_group_size if qlinear_group_size is None else qlinear_group_size
-    )
+    asked = options["qlinear_group_size"]
+    group_size = base.qlinear_group_size if asked is None else asked
     chosen = Quantization(
-        preset,
-        pick("qlinear", qlinear, "linear"),
+        base.preset,
+        pick("qlinear", "linear"),
         group_size,
-        pick("qembedding", qembedding, "embedding"),
-        pick("qlinear_codec", qlinear_codec, "codec"),
-        pick("kv_cache", kv_cache, "cache"),
-        qlinear or base.qlinear_head,
+        pick("qembedding", "embedding"),
+        pick("qlinear_codec", "codec"),
+        pick("kv_cache", "cache"),
+        options["qlinear"] or base.qlinear_head,
     )
     option = keyword("qlinear_group_size")
     if group_size < 0 or group_size % MIN_GROUP_SIZE:
@@ -107,6 +102,6 @@ def choose_quantization(
             f"{option} must be 0 or a multiple of {MIN_GROUP_SIZE}, not {group_size}"
         )
     used = (SCHEMES[name] for name in (chosen.qlinear, chosen.qlinear_codec))
-    if qlinear_group_size and not any(scheme.quantized for scheme in used):
+    if asked and not any(scheme.quantized for scheme in used):
         raise MoshiError(f"{option} applies only to layers of 8 bits or fewer")
     return chosen

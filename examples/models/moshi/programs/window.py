@@ -37,28 +37,16 @@ class Window:
         """A ring that is an input lacks the step's own tokens, which follow it."""
         return self.size if self.in_model else max(self.size - self.tokens, 1)
 
-    def inputs(self, step: int, voice_length: int = 0) -> dict[str, Tensor]:
-        queries = step * self.tokens + torch.arange(self.tokens)
-        newest = queries[-1] if self.in_model else queries[0] - 1
-        keys = newest - (newest - torch.arange(self.slots)) % self.slots
-        if not self.in_model:
-            keys = torch.cat([keys, queries])
-        # All of a step's tokens are written before any attends, as in Kyutai's code.
-        seen = (keys >= 0) & (keys > queries[-1] - self.size)
-        seen = seen & (keys <= queries[:, None])
-        inputs = {"mask": torch.where(seen, 0.0, self.masked)}
+    def example_inputs(self) -> dict[str, Tensor]:
+        keys = self.slots if self.in_model else self.slots + self.tokens
+        inputs = {f"{self.name}_mask": torch.zeros(self.tokens, keys)}
         if self.max_period:
-            pairs = self.head_dim // 2
-            rates = self.max_period ** -(torch.arange(pairs).double() / pairs)
-            angles = queries[:, None] * rates
-            inputs["cos"] = torch.cat([angles.cos(), angles.cos()], 1).float()
-            inputs["sin"] = torch.cat([-angles.sin(), angles.sin()], 1).float()
+            for name in ("cos", "sin"):
+                inputs[f"{self.name}_{name}"] = torch.zeros(self.tokens, self.head_dim)
         if self.in_model:
-            inputs["slot"] = (queries % self.slots).int()
-        inputs = {f"{self.name}_{name}": value for name, value in inputs.items()}
+            inputs[f"{self.name}_slot"] = torch.zeros(self.tokens, dtype=torch.int32)
         if self.voice_slots:
-            seen = torch.arange(self.voice_slots)[None] < voice_length
-            inputs["voice_mask"] = torch.where(seen, 0.0, self.masked)
+            inputs["voice_mask"] = torch.zeros(1, self.voice_slots)
         return inputs
 
     def store(self, step: int, index: int, ring: Tensor, rows: Tensor) -> None:
