@@ -41,9 +41,11 @@ def test_the_default_preset_keeps_the_codes_and_does_not_hiss(bundle, work):
     halved = export(NAME, work / "published-mimi-default")
     pcm = np.concatenate([speech.seconds(20), np.zeros(2 * speech.RATE, np.float32)])
     with Session(bundle) as exact, Session(halved) as session:
-        frames = np.array(exact.run(pcm).input_codes)
-        assert (session.run(pcm).input_codes == frames)[:, :8].mean() >= 0.98
-        exact.reset(), session.reset()
+        frames, codes = (
+            np.array([*map(s.encode, pcm.reshape(-1, oracle.FRAME))])
+            for s in (exact, session)
+        )
+        assert (codes == frames)[:, :8].mean() >= 0.98
         theirs, ours = (
             np.concatenate([*map(s.decode, frames)]) for s in (exact, session)
         )

@@ -10,11 +10,15 @@ import sys
 import pytest
 
 from examples.models.moshi import bundle_info, export
+from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.programs.plan import plan_programs
 from testbed import oracle
 
 from ..conftest import call, run_greedily
+from ..support.sharing import write_shared
+from .relower import job_for
 
 # It runs each program once, in a process that knows nothing of ours.
 STOCK_RUNTIME = """
@@ -62,10 +66,13 @@ def test_no_matrix_product_is_left_outside_xnnpack(bundle):
 
 
 def test_stock_attention_needs_none_of_our_operators(bundle, tmp_path):
-    stock = export("demo", tmp_path / "stock", backend="xnnpack", attention="inputs")
-    result = call(sys.executable, "-c", STOCK_RUNTIME, stock)
+    checkpoint, job = open_model("demo"), job_for(backend="xnnpack", attention="inputs")
+    names = {"encoder", "embedding", "temporal_0", "depth_0", "decoder"}  # each kind
+    for spec in plan_programs(checkpoint, checkpoint.config.lm):
+        if spec.name in names:
+            write_shared(job, checkpoint, spec, tmp_path)
+    result = call(sys.executable, "-c", STOCK_RUNTIME, tmp_path)
     assert result.returncode == 0, result.stderr
-    names = {program["name"] for program in bundle_info(stock)["programs"]}
     assert set(result.stdout.decode().split()) == names
     # The control.
     assert "moshi::" in call(sys.executable, "-c", STOCK_RUNTIME, bundle).stderr

@@ -14,12 +14,10 @@ from moshi.models import loaders
 from moshi.modules.lora import replace_lora_with_linear
 from safetensors.torch import load_file, save_file
 
-from examples.models.moshi import MoshiError
+from examples.models.moshi import MoshiError, export
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.pipeline.verify import verify
 from testbed import oracle
-
-from ..conftest import assert_clean_failure, cli
 
 LORA = {"lora": True, "lora_rank": 4, "lora_scaling": 2.0}
 
@@ -63,8 +61,9 @@ def test_a_bare_folder_names_the_command_that_works(family, merged, saved, file)
     if file == "lora.safetensors":
         (saved / "consolidated.safetensors").unlink()
         shutil.copy(model.adapter, saved)
-    result = cli("export", "--model", saved, "--output-dir", saved.with_name("out"))
-    assert_clean_failure(result, "tuned from as --model", f"--lora {saved}")
+    with pytest.raises(MoshiError) as refusal:
+        export(saved, saved.with_name("out"))
+    assert f"tuned from as `model`, and add `lora` {saved}" in str(refusal.value)
     for lora in (saved, saved / file):
         assert holds(open_model(model.checkpoint, lora=lora), merged)
 

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks import yardstick
 from examples.models.moshi.cli.verify import format_report
+from examples.models.moshi.pipeline.reference import trace_reference
 from examples.models.moshi.pipeline.verify import verify
 
 from ..support.comparing import swap_halves
@@ -22,6 +23,21 @@ from ..support.comparing import swap_halves
 @pytest.fixture(scope="module")
 def checkpoint(work):
     return yardstick.write_checkpoint(work / "yardstick" / "checkpoint")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_reference_run():
+    """Every `verify` here is of the same clip, so Kyutai's code runs once a checkpoint."""
+    traces = {}
+
+    def trace(opened, *rest):
+        if opened.source.folder not in traces:
+            traces[opened.source.folder] = trace_reference(opened, *rest)
+        return traces[opened.source.folder]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(f"{verify.__module__}.trace_reference", trace)
+        yield
 
 
 bundle_of = cache(yardstick.export_variant)

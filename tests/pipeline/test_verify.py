@@ -19,7 +19,7 @@ from examples.models.moshi.cli.verify import format_report
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.verify import verify
 
-from ..conftest import assert_clean_failure, call, cli
+from ..conftest import cli
 from ..support.comparing import swap_halves
 
 
@@ -56,7 +56,7 @@ def altered(folder, **changes):
     return folder
 
 
-def test_a_wrong_window_fails_the_verb(demo, tmp_path):
+def test_a_wrong_window_fails_the_command(demo, tmp_path):
     model = altered(tmp_path / "checkpoint", context=4)
     result = cli("verify", demo, "--model", model, "--json", tmp_path / "report.json")
     assert result.returncode == 1 and result.stderr.endswith("at: temporal\n")
@@ -102,12 +102,7 @@ def test_another_models_bundle_is_refused(hibiki_bundle):
         verify(hibiki_bundle, "demo")
 
 
-def test_a_missing_reference_says_how_to_install_it(hibiki_bundle):
-    script = (
-        "import sys; sys.modules['moshi'] = None;"
-        "from examples.models.moshi.cli import main; sys.exit(main())"
-    )
-    result = call(
-        sys.executable, "-c", script, "verify", hibiki_bundle, "--model", "demo"
-    )
-    assert_clean_failure(result, "pip install --no-deps moshi==0.2.13")
+def test_a_missing_reference_says_how_to_install_it(stored, monkeypatch):
+    monkeypatch.setitem(sys.modules, "moshi.run_inference", None)
+    with pytest.raises(MoshiError, match="pip install --no-deps moshi==0.2.13"):
+        verify(stored / "demo", "demo")

@@ -6,8 +6,8 @@
 """Lowering is slow, so each distinct program is lowered once and kept in build/programs.
 
 A program is filed under all that it is made from: weights, config, options, our source
-and the libraries. The test processes, the lanes and later runs share the folder. Exports
-in a subprocess, as by the `demo` verb, go through the real workers.
+and the libraries. The test processes, the CI jobs and later runs share the folder. An
+accelerator's programs, and exports in a subprocess, go through the real workers.
 """
 
 import gc
@@ -16,13 +16,14 @@ import importlib.metadata
 import json
 import shutil
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 from filelock import FileLock, Timeout
 
+from examples.models.moshi.backends.target import CPU
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline import workers
@@ -55,7 +56,7 @@ def _store():
     return store
 
 
-def _place(job, checkpoint, spec):
+def _slot(job, checkpoint, spec):
     how = job.quantization
     if spec.component in ("encoder", "decoder"):
         count = (
@@ -70,35 +71,41 @@ def _place(job, checkpoint, spec):
         adapter = getattr(tensors, "adapter_path", None)
         model = [_contents(tensors.path), _contents(adapter), checkpoint.config]
         model.append(adapter and tensors.scaling)
-        scheme = how.qembedding if spec.component == "embedding" else how
-    return _store() / _digest(spec, model, scheme, job.target)
+        scheme = how.qembedding if spec.component.endswith("embedding") else how
+    on_cpu = job.target.backend_of(spec.component) is CPU.record
+    return _store() / _digest(spec, model, scheme, CPU if on_cpu else job.target)
+
+
+def _is_kept(spec, trace):
+    """A calibrated program is not. Only the language model's linear layers can be."""
+    return not trace or spec.component.endswith(("encoder", "decoder", "embedding"))
 
 
 def _lowered(job, checkpoint, spec, wait=True):
     from examples.models.moshi.pipeline.lowering import write_program
 
-    place = _place(job, checkpoint, spec)
-    with FileLock(f"{place}.lock", timeout=-1 if wait else 0):
-        if not (place / "entry.json").exists():
-            place.mkdir(exist_ok=True)
-            _file(place, write_program(job, checkpoint, spec, place))
-    return place
+    slot = _slot(job, checkpoint, spec)
+    with FileLock(f"{slot}.lock", timeout=-1 if wait else 0):
+        if not (slot / "entry.json").exists():
+            slot.mkdir(exist_ok=True)
+            _file(slot, write_program(job, checkpoint, spec, slot))
+    return slot
 
 
-def _file(place, entry):
-    (place / "partial").write_text(json.dumps(entry))
-    (place / "partial").rename(place / "entry.json")
+def _file(slot, entry):
+    (slot / "partial").write_text(json.dumps(entry))
+    (slot / "partial").rename(slot / "entry.json")
 
 
 def write_shared(job, checkpoint, spec, folder, trace=None):
-    """`write_program`, from the store. A calibrated program is not kept."""
-    if trace:
+    """`write_program`, from the store."""
+    if not _is_kept(spec, trace):
         from examples.models.moshi.pipeline.lowering import write_program
 
         return write_program(job, checkpoint, spec, folder, trace)
-    place = _lowered(job, checkpoint, spec)
-    entry = json.loads((place / "entry.json").read_text())
-    shutil.copy(place / entry["file"], folder)
+    slot = _lowered(job, checkpoint, spec)
+    entry = json.loads((slot / "entry.json").read_text())
+    shutil.copy(slot / entry["file"], folder)
     return entry
 
 
@@ -107,37 +114,38 @@ def donate(bundle, job):
     checkpoint = open_model(job.model)
     specs = plan_programs(checkpoint, checkpoint.config.lm)
     for spec, entry in zip(specs, read_manifest(bundle)["programs"], strict=True):
-        place = _place(job, checkpoint, spec)
-        with FileLock(f"{place}.lock"):
-            if not (place / "entry.json").exists():
-                place.mkdir(exist_ok=True)
-                shutil.copy(bundle / entry["file"], place)
-                _file(place, entry)
-
-
-def _submit(_write, *arguments):
-    future = Future()
-    future.set_result(write_shared(*arguments))
-    return future
+        slot = _slot(job, checkpoint, spec)
+        with FileLock(f"{slot}.lock"):
+            if not (slot / "entry.json").exists():
+                slot.mkdir(exist_ok=True)
+                shutil.copy(bundle / entry["file"], slot)
+                _file(slot, entry)
 
 
 def share_programs(patch):
-    """Exports for the CPU lower in this process, which has imported it all already."""
-    write_programs, pool = workers.write_programs, workers._pool
+    """The CPU's programs are lowered in this process, which has imported it all already."""
+    write_programs, pool = workers.write_programs, workers.pool
 
-    def write(job, checkpoint, specs, *rest):
-        if job.target.accelerate:
-            return write_programs(job, checkpoint, specs, *rest)
+    @contextmanager
+    def sharing_pool(jobs, target):
+        def submit(write, job, checkpoint, spec, *rest):
+            if target.accelerates(spec.component):
+                return real.submit(write, job, checkpoint, spec, *rest)
+            future = Future()
+            future.set_result(write_shared(job, checkpoint, spec, *rest))
+            return future
+
+        with pool(jobs, target) if target.accelerate else nullcontext() as real:
+            yield SimpleNamespace(submit=submit)
+
+    def write(job, checkpoint, specs, folder, progress, trace=None):
         for spec in specs:  # first those that no other process is making
-            with suppress(Timeout):
-                _lowered(job, checkpoint, spec, wait=False)
-        patch.setattr(
-            workers, "_pool", lambda *_: nullcontext(SimpleNamespace(submit=_submit))
-        )
-        try:
-            return write_programs(job, checkpoint, specs, *rest)
-        finally:
-            patch.setattr(workers, "_pool", pool)
+            if not job.target.accelerate and _is_kept(spec, trace):
+                with suppress(Timeout):
+                    _lowered(job, checkpoint, spec, wait=False)
+        with patch.context() as inner:
+            inner.setattr(workers, "pool", sharing_pool)
+            return write_programs(job, checkpoint, specs, folder, progress, trace)
 
     gc.set_threshold(200_000, 20, 20)  # as in a worker
     patch.setattr(workers, "write_programs", write)
