@@ -7,13 +7,20 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 
 from examples.models.moshi import MoshiError
 from examples.models.moshi.checkpoint.reader import open_model
 
-ADDRESS = "http://ann:secret@127.0.0.1:9/bundle?signature=secret"
+
+@pytest.fixture
+def address():
+    with socket.socket() as closed:  # ours, and not listening
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        yield f"http://ann:secret@127.0.0.1:{port}/bundle?signature=secret"
 
 
 @pytest.fixture
@@ -27,10 +34,10 @@ def refusal(action, *arguments, **options):
     return str(caught.value)
 
 
-def test_nor_is_an_address_repeated_as_a_checkpoint(folder):
+def test_nor_is_an_address_repeated_as_a_checkpoint(folder, address):
     for message in (
-        refusal(open_model, ADDRESS),
-        refusal(open_model, folder, lora=f"{ADDRESS}/lora.safetensors"),
+        refusal(open_model, address),
+        refusal(open_model, folder, lora=f"{address}/lora.safetensors"),
     ):
         assert "not an address" in message and "secret" not in message
 
