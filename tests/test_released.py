@@ -34,31 +34,35 @@ def test_a_quantized_bundle_translates_as_it_did(stored):
     assert bundle_info(stored / "demo")["format_version"] == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    [
-        ("stt", ["--audio_path", "{}/clip.wav"]),  # with static attention
-        ("tts", ["--token_ids", "260,7 261 9,270", "--voice", "{}/voice.safetensors"]),
-    ],
-)
-def test_a_float_bundle_gives_the_frames_that_it_did(stored, name, flags):
-    ours, _ = run_greedily(stored / name, *(flag.format(stored) for flag in flags))
-    record = json.loads((stored / f"{name}.json").read_text())
+def assert_speaks_as_it_did(folder):
+    with Session(folder / "tts", temperature=0) as session:
+        session.set_voice(folder / "voice.safetensors")
+        for word in ([260, 7], [261], [9, 270]):
+            session.push_word(word)
+        session.finish()
+        frames = [frame for output in session.pull() for frame in output.frames]
+    assert frames == json.loads((folder / "tts.json").read_text())["frames"] != []
+
+
+def test_a_float_bundle_gives_the_frames_that_it_did(stored):
+    assert_speaks_as_it_did(stored)
+    # This one has static attention.
+    ours, _ = run_greedily(stored / "stt", "--audio_path", stored / "clip.wav")
+    record = json.loads((stored / "stt.json").read_text())
     assert ours["frames"] == record["frames"] and len(record["frames"]) > 12
+    assert ours["text"] == record["text"]
     assert ours["end_of_turn"] == pytest.approx(record["end_of_turn"], abs=1e-4)
 
 
 def test_bundles_of_format_2_give_what_they_did(stored, tmp_path):
     folder = unpack_release("2dbb676", tmp_path)
-    voice = ("--token_ids", "260,7 261 9,270", "--voice", folder / "voice.safetensors")
-    for name, flags, same in [
-        ("demo", ("--audio_path", stored / "clip.wav"), "words"),
-        ("tts", voice, "frames"),
-    ]:
+    for name in ("demo", "tts"):
         assert bundle_info(folder / name)["format_version"] == 2
         assert check_bundle(folder / name)
-        record = json.loads((folder / f"{name}.json").read_text())
-        assert run_greedily(folder / name, *flags)[0][same] == record[same] != []
+    ours, _ = run_greedily(folder / "demo", "--audio_path", stored / "clip.wav")
+    record = json.loads((folder / "demo.json").read_text())
+    assert ours["words"] == record["words"] != []
+    assert_speaks_as_it_did(folder)
 
 
 def test_a_code_file_decodes_whole_and_is_written_the_same(stored, tmp_path):

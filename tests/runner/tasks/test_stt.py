@@ -19,7 +19,6 @@ from ...conftest import (
     assert_clean_failure,
     cli,
     run_greedily,
-    runner,
 )
 
 
@@ -91,8 +90,6 @@ def test_run_writes_json_and_both_kinds_of_subtitles(family, wav, record, tmp_pa
 def test_vad_ends_a_line_at_each_turn(family, wav, record):
     assert max(record["end_of_turn"]) > 0.5
     python = cli("run", family.stt.bundle, "--input", wav, "--vad").stdout
-    native = runner("--model_path", family.stt.bundle, "--audio_path", wav, "--vad")
-    assert python == native.stdout
     assert python.count(b"\n") > record["text"].count("\n") + 1
 
 
@@ -106,9 +103,6 @@ def test_what_a_bundle_cannot_do_names_what_to_export(
 ):
     heads = "kyutai/stt-1b-en_fr-candle"
     assert_clean_failure(cli("run", hibiki_bundle, "--input", wav, "--vad"), heads)
-    assert_clean_failure(
-        runner("--model_path", hibiki_bundle, "--audio_path", wav, "--vad"), heads
-    )
     speech = cli("run", family.stt.bundle, "--input", wav, "--output", tmp_path / "a")
     assert_clean_failure(speech, "text alone", "export")
     assert not list(tmp_path.iterdir())

@@ -204,11 +204,9 @@ def test_a_text_without_words_gives_nothing(family, text):
     assert not say(family.tts, [text], []).frames
 
 
-def test_the_native_runner_takes_token_ids(family, voices):
+def test_the_native_runner_takes_an_embedding(family, voices):
     model = family.tts_voices
-    tokenizer = oracle.checkpoint_info(model.checkpoint).get_text_tokenizer()
-    ids = " ".join(",".join(map(str, tokenizer.encode(w))) for w in REPLY.split())
-    record, audio = run_greedily(model.bundle, "--token_ids", ids, "--voice", voices[0])
+    record, audio = run_greedily(model.bundle, "--text", REPLY, "--voice", voices[0])
     expected = say(model, [REPLY], voices[:1])
     assert record["frames"] == expected.frames
     assert oracle.snr(expected.audio, audio) > 80

@@ -17,7 +17,6 @@
 #include <functional>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "cli/failure.h"
 #include "common/text.h"
@@ -44,14 +43,12 @@ usage: moshi_runner --model_path BUNDLE --audio_path IN [--output_path OUT]
   --max_tail SECONDS    the most that Hibiki goes on after its input (default 20)
   --cfg_coef C          the strength of guidance (default: the bundle's)
   --text TEXT           to speak; - is stdin; each --text changes the speaker
-  --token_ids IDS       the same as ids: "12,7 340" is two words
   --voice FILE          an embedding, once for each speaker, or a WAV recording
   --pace P              of speech, from -4 to 4; above 0 is faster (default 0)
   --codebooks N         fewer, for TTS or the codec (default: all)
   --prompt TEXT         PersonaPlex's role
-  --vad                 end a line at the end of each turn, for STT
   --cpu_threads N       (default: the fast cores, up to 8)
-  --check               only hold every file of the bundle against its checksum
+  --check               only compare every file of the bundle with its checksum
   --version
   --help
 
@@ -98,19 +95,6 @@ struct Value {
     return static_cast<int>(whole(most));
   }
 
-  std::vector<std::vector<int32_t>> words() const {
-    std::vector<std::vector<int32_t>> result;
-    std::istringstream all(text);
-    for (std::string word; all >> word;) {
-      std::istringstream ids(word);
-      result.emplace_back();
-      for (std::string id; std::getline(ids, id, ',');) {
-        result.back().push_back(Value{flag, id}.count());
-      }
-    }
-    return result;
-  }
-
   AudioFormat format() const {
     if (text != "wav" && text != "s16" && text != "f32") {
       refuse("wav, s16 or f32");
@@ -135,11 +119,9 @@ void check_together(const Flags& flags) {
         "--bench needs --bench_frames above 0, one --audio_path at most, and "
         "no --output_path or --output_dir");
   }
-  const int inputs =
-      !flags.audio_paths.empty() + !flags.turns.empty() + !flags.words.empty();
-  if (inputs != 1 && !flags.bench && !flags.check) {
-    throw Failure(
-        "give one of --audio_path, --text and --token_ids; see --help");
+  if (flags.audio_paths.empty() == flags.turns.empty() && !flags.bench &&
+      !flags.check) {
+    throw Failure("give one of --audio_path and --text; see --help");
   }
   if (flags.output_path == "-" && flags.json_path == "-") {
     throw Failure("--output_path and --json_path cannot both be stdout");
@@ -159,7 +141,7 @@ void check_extension(const std::string& path) {
   if (!kind.empty() && strcasecmp(kind.c_str(), ".wav") != 0) {
     throw Failure(
         "--output_path cannot write " + kind +
-        "; name a .wav file, give --output_format, or use the `run` verb");
+        "; name a .wav file, give --output_format, or use the `run` command");
   }
 }
 
@@ -197,7 +179,6 @@ Flags parse_flags(int argc, const char* const* argv) {
       {"--cfg_coef", [&](V v) { options.cfg_coef = v.number(); }},
       {"--codebooks", [&](V v) { options.codebooks = v.count(); }},
       {"--text", [&](V v) { flags.turns.push_back(v.text); }},
-      {"--token_ids", [&](V v) { flags.words = v.words(); }},
       {"--voice", [&](V v) { flags.voices.push_back(v.text); }},
       {"--prompt", [&](V v) { flags.prompt = v.text; }},
       {"--cpu_threads", [&](V v) { options.threads = v.count(); }},
@@ -208,8 +189,7 @@ Flags parse_flags(int argc, const char* const* argv) {
       {"--version", &flags.version},
       {"--check", &flags.check},
       {"--bench", &flags.bench},
-      {"--overwrite", &flags.overwrite},
-      {"--vad", &flags.vad}};
+      {"--overwrite", &flags.overwrite}};
   const std::set<std::string> lists = {"--audio_path", "--text", "--voice"};
 
   std::map<std::string, std::string> given;

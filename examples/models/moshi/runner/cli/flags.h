@@ -28,11 +28,9 @@ struct Flags {
   std::string output_path;
   std::string json_path;
   std::vector<std::string> turns; // of text; "-" is stdin
-  std::vector<std::vector<int32_t>> words; // as token ids
   std::vector<std::string> voices;
   std::string prompt;
   std::optional<float> pace;
-  bool vad = false;
   AudioFormat input_format = AudioFormat::Wav;
   AudioFormat output_format = AudioFormat::Wav;
   bool bench = false;

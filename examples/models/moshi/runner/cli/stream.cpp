@@ -23,7 +23,7 @@
 namespace moshi::cli {
 namespace {
 
-/// What --json_path writes: the same object as the `run` verb's --json.
+/// What --json_path writes: the same object as the `run` command's --json.
 class Record {
  public:
   void add(const moshi_output& output, const moshi_info& info) {
@@ -112,10 +112,6 @@ class Feeder {
       return count > 0 ? moshi_push(session, pcm.data(), count)
                        : moshi_finish(session);
     }
-    if (next_ < flags_.words.size()) {
-      const std::vector<int32_t>& word = flags_.words[next_++];
-      return moshi_push_word(session, nullptr, word.data(), word.size());
-    }
     if (next_ >= flags_.turns.size()) {
       return moshi_finish(session);
     }
@@ -168,10 +164,6 @@ void check_requests(
     moshi_session* session,
     const moshi_info& info,
     const Flags& flags) {
-  if (flags.vad && !info.has_end_of_turn) {
-    throw Failure(
-        "--vad needs the end-of-turn heads; export kyutai/stt-1b-en_fr-candle");
-  }
   if (!flags.output_path.empty() && info.output_codebooks == 0) {
     throw Failure(
         "this bundle gives text alone, so leave out --output_path; for speech, "
@@ -218,7 +210,6 @@ void Stream::run(moshi_session* session, const moshi_info& info) {
   }
 
   Record record;
-  bool in_turn = false;
   std::vector<float> pcm(info.frame_size);
   moshi_output output;
   moshi_status status;
@@ -230,11 +221,6 @@ void Stream::run(moshi_session* session, const moshi_info& info) {
       continue;
     }
     std::fputs(output.text, text);
-    in_turn |= output.text[0] != '\0';
-    if (flags_.vad && in_turn && output.end_of_turn > 0.5f) {
-      std::fputs("\n", text);
-      in_turn = false;
-    }
     flush(text);
     if (writer_) {
       writer_->write(pcm.data(), output.samples);
