@@ -9,9 +9,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <string>
 #include <utility>
+
+#include "common/text.h"
 
 namespace moshi {
 namespace {
@@ -53,9 +54,7 @@ Error resolve_guidance(const Manifest& manifest, float& strength) {
   }
   std::string list;
   for (const float value : known) {
-    char text[32];
-    std::snprintf(text, sizeof(text), "%s%g", list.empty() ? "" : ", ", value);
-    list += text;
+    append_item(list, formatted("%g", value));
   }
   return fail(
       Error::InvalidArgument,

@@ -355,8 +355,8 @@ Error Program::run(const Arguments& arguments, Team* team) {
             outputs[i]->bytes() / sizeof(float))) {
       return fail(
           Error::Internal,
-          "%s gave NaN or infinity in \"%s\"; `verify` holds the bundle "
-          "against its checkpoint",
+          "%s gave NaN or infinity in \"%s\"; `verify` compares the bundle "
+          "with its checkpoint",
           spec_.path.c_str(),
           spec_.outputs[i].c_str());
     }

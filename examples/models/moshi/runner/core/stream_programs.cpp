@@ -92,7 +92,7 @@ Error Programs::find(const std::string& name, Stage& stage) const {
 }
 
 template <typename T>
-Error Programs::find_buffer(const char* name, size_t count, T*& data) const {
+Error Programs::find(const char* name, size_t count, T*& data) const {
   const auto found = buffers_.find(name);
   if (found == buffers_.end() ||
       !found->second->holds(
@@ -108,17 +108,9 @@ Error Programs::find_buffer(const char* name, size_t count, T*& data) const {
   return Error::Ok;
 }
 
-Error Programs::find(const char* name, size_t count, float*& data) const {
-  return find_buffer(name, count, data);
-}
-
-Error Programs::find(const char* name, size_t count, int64_t*& data) const {
-  return find_buffer(name, count, data);
-}
-
-Error Programs::find(const char* name, size_t count, int8_t*& data) const {
-  return find_buffer(name, count, data);
-}
+template Error Programs::find(const char*, size_t, float*&) const;
+template Error Programs::find(const char*, size_t, int64_t*&) const;
+template Error Programs::find(const char*, size_t, int8_t*&) const;
 
 void Programs::reset() {
   for (const auto& [name, buffer] : buffers_) {

@@ -70,9 +70,8 @@ class Programs {
   Error find(const std::string& name, Stage& stage) const;
 
   /// Fails unless the buffer holds `count` values of that type.
-  Error find(const char* name, size_t count, float*& data) const;
-  Error find(const char* name, size_t count, int64_t*& data) const;
-  Error find(const char* name, size_t count, int8_t*& data) const;
+  template <typename T>
+  Error find(const char* name, size_t count, T*& data) const;
 
   bool has_buffer(const std::string& name) const {
     return buffers_.count(name) > 0;
@@ -82,9 +81,6 @@ class Programs {
   void reset();
 
  private:
-  template <typename T>
-  Error find_buffer(const char* name, size_t count, T*& data) const;
-
   const Manifest* manifest_ = nullptr;
   Buffers buffers_;
   Trace trace_;

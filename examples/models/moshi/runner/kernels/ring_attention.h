@@ -13,7 +13,7 @@
 
 namespace moshi {
 
-// common/limits.py holds export to these.
+// Export checks the same limits, in common/limits.py.
 constexpr int kMaxHeadDim = 256;
 constexpr int kMaxTokens = 8;
 
