@@ -70,7 +70,8 @@ def zero_fill(bundle):
         (edit_manifest(card=65), "audio_logits"),
         (edit_manifest(delays=[0]), "delays"),
         (edit_manifest(stages={}), "encode"),
-        (edit_manifest(vocabulary="../vocabulary.json"), "vocabulary"),
+        (edit_manifest(tokenizer="../tokenizer.model"), "tokenizer"),
+        (lambda b: os.truncate(b / "tokenizer.model", 100), "tokenizer.model"),
     ],
 )
 def test_a_damaged_bundle_is_named_and_outputs_are_kept(

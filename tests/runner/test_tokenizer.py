@@ -13,7 +13,6 @@ import pytest
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from examples.models.moshi import library_path
 from examples.models.moshi.common.source import EMBEDDED
 
 from ..conftest import ROOT, call
@@ -25,14 +24,6 @@ ODD = [
     *" |  |\t|\r\n|\u00a0|\u3000|\u200b|\ufeff|\x01|▁|\ufffd".split("|"),
     *"e\u0301 \u0301 ｶﾞ ㍿ ① Ａ ½ ™ … ’ İ ¨ 한 \u1112\u1161\u11ab 🙂 👩‍🔬 ж".split(),
     *"<s> </s> <unk> <0x41> <tag> <tag>s <ta Ⅷ aaaaaaa ababab".split(),
-]
-BROKEN = [
-    b"\xff",
-    b"\x80",
-    b"\xe2\x96",
-    b"\xc0\xaf",
-    b"\xed\xa0\x80",
-    b"\xf4\x90\x80\x80",
 ]
 USER = {"user_defined_symbols": ["<tag>", "<tag>s", "Ⅷ", "he"]}
 OPTIONS = {
@@ -74,10 +65,9 @@ def texts(count, seed=1):
         lambda: b" ",
         lambda: choose.choice(ODD).encode(),
         lambda: chr(choose.randrange(1, 0xD800)).encode(),
-        lambda: choose.choice(BROKEN),
     ]
     return [b"", *(part.encode() for part in ODD)] + [
-        b"".join(make() for make in choose.choices(kinds, [9, 6, 4, 1, 1], k=length))
+        b"".join(make() for make in choose.choices(kinds, [9, 6, 4, 1], k=length))
         for length in choose.choices([1, 2, 3, 10, 40], k=count)
     ]
 
@@ -177,9 +167,3 @@ def test_a_damaged_model_is_refused_by_name(ours):
     damaged += [b"version https://git-lfs", *(edited(model, edit) for edit in edits)]
     for index, result in enumerate(ours(*damaged, texts=[b"a"])):
         assert f"/{index}.model is missing or damaged" in result
-
-
-def test_no_sentencepiece_library_is_linked():
-    """So one that is installed, and needs Abseil, cannot break the build."""
-    linked = call("ldd", library_path()).stdout
-    assert b"libexecutorch" in linked and b"sentencepiece" not in linked

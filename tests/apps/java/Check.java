@@ -7,6 +7,7 @@
 
 package executorch.moshi.demo;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import executorch.moshi.ModelBundle;
@@ -95,10 +96,21 @@ public final class Check {
     }
     File manifest = new File(copy, "manifest.json");
     Files.write(manifest.toPath(), read(manifest).replace("\"checksum", "\"was").getBytes(UTF_8));
-    String text = read(new File(copy, file));
+    String text = new String(Files.readAllBytes(new File(copy, file).toPath()), ISO_8859_1);
     contains(text, before);
-    Files.write(new File(copy, file).toPath(), text.replace(before, after).getBytes(UTF_8));
+    Files.write(new File(copy, file).toPath(), text.replace(before, after).getBytes(ISO_8859_1));
     return copy;
+  }
+
+  /** A copy of the bundle, whose tokenizer spells one word another way. */
+  static File respelled(String folder, String before, String after) throws IOException {
+    return edited(folder, "tokenizer.model", piece(before), piece(after));
+  }
+
+  /** The bytes of a word's entry in a SentencePiece model, up to its score of five bytes. */
+  private static String piece(String word) {
+    String text = new String(("\u2581" + word).getBytes(UTF_8), ISO_8859_1);
+    return "\n" + (char) (2 + text.length() + 5) + "\n" + (char) text.length() + text;
   }
 
   static void that(boolean condition, Object context) {

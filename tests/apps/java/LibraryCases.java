@@ -63,7 +63,7 @@ public final class LibraryCases {
   }
 
   public static void carriesAllOfUnicode() throws Exception {
-    File folder = edited(WIDE, "vocabulary.json", "three", WIDE);
+    File folder = respelled(WIDE, "three", WIDE);
     String expected = clipText().replace("three", WIDE);
     try (Session session = greedy(folder)) {
       equal(expected, translate(session, new ArrayList<>()));
@@ -189,7 +189,7 @@ public final class LibraryCases {
           return from(bundle).open(name);
         };
     equal(lost, fails(IOException.class, "cable", () -> ModelBundle.install(failing, target)));
-    for (String cut : new String[] {"decoder.pte", "manifest.json", "vocabulary.json"}) {
+    for (String cut : new String[] {"decoder.pte", "manifest.json", "tokenizer.model"}) {
       ModelBundle.Source source =
           name -> name.equals(cut) ? new ByteArrayInputStream(new byte[9]) : from(bundle).open(name);
       refuses(Kind.BUNDLE, cut, () -> ModelBundle.install(source, target));

@@ -18,8 +18,8 @@ from ...support.comparing import edit_json
 def named(name):
     def edit(folder, text):
         if "/" not in name:
-            (folder / "vocabulary.json").rename(folder / name)
-        edits = {"vocabulary": name, "checksum": None, "checksums": None}
+            (folder / "tokenizer.model").rename(folder / name)
+        edits = {"tokenizer": name, "checksum": None, "checksums": None}
         return json.dumps(json.loads(text) | edits).encode()
 
     return edit
@@ -31,18 +31,18 @@ def replaced(old, new):
 
 MANIFESTS = {
     "a name with spaces and accents": (named("é 🙂\u00a0.json"), None),
-    "a hidden name": (named(".words"), "vocabulary"),
-    "a name with a line break": (named("a\nb"), "vocabulary"),
-    "a name with a backslash": (named("a\\b"), "vocabulary"),
-    "a path": (named("./vocabulary.json"), "vocabulary"),
+    "a hidden name": (named(".words"), "tokenizer"),
+    "a name with a line break": (named("a\nb"), "tokenizer"),
+    "a name with a backslash": (named("a\\b"), "tokenizer"),
+    "a path": (named("./tokenizer.model"), "tokenizer"),
     "a byte order mark": (lambda _, text: text.encode("utf-8-sig"), None),
     "UTF-16": (lambda _, text: text.encode("utf-16"), "is UTF-16"),
-    "a key twice": (replaced("{", '{"format_version": 2,'), "a key twice"),
+    "a key twice": (replaced("{", '{"format_version": 3,'), "a key twice"),
     "NaN": (replaced("{", '{"note": NaN,'), "not valid JSON"),
     "an unknown key": (replaced('"checksum":', '"checksum": null, "note":'), None),
     "an edit": (replaced("{", '{"note": [1e3, null],'), "damaged.*if you edited"),
-    "version 0": (replaced('version": 2', 'version": 0'), "export the bundle again"),
-    "a later version": (replaced('version": 2', 'version": 99'), "version 99.*upgrade"),
+    "version 0": (replaced('version": 3', 'version": 0'), "export the bundle again"),
+    "a later version": (replaced('version": 3', 'version": 99'), "version 99.*upgrade"),
 }
 
 
@@ -68,7 +68,7 @@ def bundle(hibiki_bundle, tmp_path):
 ESCAPES = ("../x", "/x", "a/../../x", "..\\x", "..", ".", "", "x\0", 7)
 
 
-@pytest.mark.parametrize("key", ["file", "tokenizer", "vocabulary"])
+@pytest.mark.parametrize("key", ["file", "tokenizer"])
 def test_a_name_in_a_manifest_stays_in_its_folder(bundle, key):
     manifest = json.loads((bundle / "manifest.json").read_text())
     owner = manifest["programs"][0] if key == "file" else manifest

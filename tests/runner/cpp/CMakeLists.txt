@@ -21,7 +21,9 @@ add_executable(
 )
 target_link_libraries(moshi_tests PRIVATE moshi_core)
 
-foreach(_driver attention_driver linear_driver tokenizer_driver)
+foreach(_driver accents_driver attention_driver linear_driver loudness_driver
+                tokenizer_driver
+)
   add_executable(${_driver} ${_driver}.cpp)
   target_link_libraries(${_driver} PRIVATE moshi_core)
 endforeach()

@@ -36,7 +36,7 @@ Words words_of(const std::string& text, size_t piece) {
   manifest.sample_rate = 24000;
   manifest.frame_size = 1920;
   manifest.text_card = 1;
-  moshi::BundleTokenizer unused(manifest);
+  const moshi::TokenizerFile unused;
   moshi::Tokenizer tokenizer(manifest, unused);
   tokenizer.use(
       [](void*, const char*, int32_t*, int32_t) { return 1; }, nullptr);

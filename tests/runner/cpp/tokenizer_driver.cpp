@@ -11,26 +11,21 @@
 #include <iostream>
 
 #include "common/text.h"
-#include "core/tokenizer.h"
+#include "core/pieces.h"
 
 using namespace moshi;
 
 namespace {
 
 std::string encode(const char* path, const std::vector<std::string>& texts) {
-  Manifest manifest{};
-  manifest.tokenizer_path = path;
-  manifest.text_card = INT32_MAX;
-  BundleTokenizer built_in(manifest);
-  Tokenizer tokenizer(manifest, built_in);
+  const Result<TokenizerFile> model = read_tokenizer_file(path);
+  if (!model.ok()) {
+    return json_string(last_error());
+  }
   std::string lists;
   for (const std::string& text : texts) {
-    const Result<std::vector<int32_t>> ids = tokenizer.encode(text);
-    if (!ids.ok()) {
-      return json_string(last_error());
-    }
     std::string list;
-    for (const int32_t id : *ids) {
+    for (const int32_t id : encode_pieces(*model, text)) {
       append_item(list, std::to_string(id));
     }
     append_item(lists, "[" + list + "]");

@@ -5,8 +5,6 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// The input is manifest.json, a form feed, and vocabulary.json.
-
 #include "bundle/manifest.h"
 
 #include <algorithm>
@@ -25,9 +23,7 @@ bool in_folder(const std::string& path) {
 } // namespace
 
 bool parse(std::string_view input) {
-  const size_t cut = std::min(input.find('\f'), input.size());
-  write_file("manifest.json", input.substr(0, cut));
-  write_file("vocabulary.json", input.substr(std::min(cut + 1, input.size())));
+  write_file("manifest.json", input);
   const moshi::Result<moshi::Manifest> m = moshi::read_manifest(".");
   if (!m.ok()) {
     // One line, which names the file.
@@ -42,7 +38,6 @@ bool parse(std::string_view input) {
   }
   if (m->task != moshi::TaskKind::Codec) {
     REQUIRE(in_folder(m->tokenizer_path));
-    REQUIRE(m->pieces.size() == static_cast<size_t>(m->text_card));
     REQUIRE(m->text_logits <= m->text_card && m->pad < m->text_card);
     REQUIRE(m->delays.size() > static_cast<size_t>(m->output_codebooks));
     REQUIRE(*std::min_element(m->delays.begin(), m->delays.end()) >= 0);

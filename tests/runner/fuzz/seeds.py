@@ -32,7 +32,7 @@ def manifests():
     model = codec | {
         **{"text_card": 4, "text_logits": 4, "end_of_text": 2, "pad": 3},
         **{"word_boundary": 0, "dim": 8, "turn_classes": 0, "delays": [0, 1, 1]},
-        **{"tokenizer": "t.model", "vocabulary": "vocabulary.json"},
+        "tokenizer": "t.model",
         "sampling": dict(temperature=0.8, text_temperature=1e-7, top_k=2, text_top_k=0),
     }
     tasks = {
@@ -49,12 +49,11 @@ def manifests():
             "voice": dict(dim=2, speakers=5, slots=10, rows=2, layers=1, heads=2),
         },
     }
-    vocabulary = json.dumps(["", " é\n", "🙂", 255])
     sealed = codec | {"checksum": manifest_checksum(codec)}
     yield json.dumps(sealed).encode("utf-8-sig")
     for task, fields in tasks.items():
         text = json.dumps(model | fields | {"task": task}, separators=(",", ":"))
-        yield f"{text}\f{vocabulary}".encode()
+        yield text.encode()
 
 
 def wavs():

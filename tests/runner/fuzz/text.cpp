@@ -38,7 +38,7 @@ std::optional<Entries> read(std::string_view text, size_t piece) {
   manifest.frame_size = 1920;
   manifest.text_card = 256;
   manifest.lookahead = 2;
-  BundleTokenizer unused(manifest);
+  const TokenizerFile unused;
   Tokenizer tokenizer(manifest, unused);
   tokenizer.use(by_byte, nullptr);
   Script script(manifest, tokenizer);

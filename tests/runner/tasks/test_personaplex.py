@@ -14,7 +14,6 @@ import shutil
 import numpy as np
 import pyloudnorm
 import pytest
-import soundfile
 import torch
 from moshi.models import LMGen
 
@@ -24,7 +23,6 @@ from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline.manifest import write_attribution
 from examples.models.moshi.pipeline.verify import verify
 from examples.models.moshi.programs.schemes import PRESETS
-from examples.models.moshi.runtime import voices
 from testbed import oracle, speech
 
 PAD, SILENCE, TONE = 3, [948, 243], [430, 1268]
@@ -75,9 +73,11 @@ def question():
 
 def test_the_voice_and_the_role_come_before_the_dialogue(family, question):
     model, voice = family.personaplex, speech.seconds(0.8, seed=5)
+    loudness = pyloudnorm.Meter(speech.RATE).integrated_loudness(voice)
+    voice = voice * np.float32(10 ** ((-24 - loudness) / 20))
     with Session(model.bundle, temperature=0) as session:
         plain = session.run(question)
-        session.set_voice_audio(voice)
+        session.set_voice_audio(voice / 32)  # the runner brings it back to -24 LUFS
         session.set_prompt(ROLE)
         prompted = session.run(question)
         session.set_prompt(f" <system> {ROLE} <system>\n")
@@ -88,15 +88,6 @@ def test_the_voice_and_the_role_come_before_the_dialogue(family, question):
     assert prompted.frames != reference(
         model.checkpoint, question, voice, ROLE, GAP[1:]
     )
-
-
-def test_a_voice_file_is_brought_to_the_trained_loudness(tmp_path):
-    soundfile.write(
-        tmp_path / "quiet.wav", speech.seconds(3) / 30, speech.RATE, "FLOAT"
-    )
-    pcm = voices.load_recording(tmp_path / "quiet.wav", speech.RATE, level=True)
-    loudness = pyloudnorm.Meter(speech.RATE).integrated_loudness(pcm)
-    assert loudness == pytest.approx(-24, abs=0.5) and pcm.dtype == np.float32
 
 
 def test_verify_passes(family):
@@ -133,7 +124,7 @@ def test_a_pickled_voice_and_a_prompt_for_moshi_are_refused(family, moshi_bundle
             session.set_prompt(ROLE)
 
 
-def test_the_runner_alone_drops_a_byte_order_mark_from_a_role(family):
+def test_a_role_is_the_same_however_it_was_saved(family):
     """Python passes text on as it is, so this holds for C, Java and Swift too."""
     with Session(family.personaplex.bundle, temperature=0) as session:
 
@@ -146,3 +137,4 @@ def test_the_runner_alone_drops_a_byte_order_mark_from_a_role(family):
             == frames("Be a chef.")
             != frames("Be a bee.")
         )
+        assert frames("Be a che\u0301f.") == frames("Be a chéf.")

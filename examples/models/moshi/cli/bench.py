@@ -104,7 +104,7 @@ def _voice_file(
         return folder / "voice.safetensors"
     if "synthesis" not in manifest and "prompt" not in manifest:
         return voice
-    pcm = voices.load_recording(voice or EMBEDDED / "clip.wav", rate, level=False)
+    pcm = voices.load_recording(voice or EMBEDDED / "clip.wav", rate)
     with create_audio(folder / "voice.wav", rate) as write:
         write(pcm if voice else np.resize(pcm, _VOICE_SECONDS * rate))
     return folder / "voice.wav"

@@ -71,7 +71,6 @@ def write_manifest(
     }
     if isinstance(checkpoint, Checkpoint):
         shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
-        (folder / "vocabulary.json").write_text(json.dumps(_vocabulary(checkpoint)))
         manifest |= _language_model(checkpoint) | _task(checkpoint)
     files = sorted(
         path.name
@@ -102,7 +101,6 @@ def _language_model(checkpoint: Checkpoint) -> dict[str, Any]:
         "sampling": asdict(config.sampling),
         "turn_classes": lm.extra_heads_dim * lm.has_end_of_turn,
         "tokenizer": "tokenizer.model",
-        "vocabulary": "vocabulary.json",
     }
     if lm.batch > 1 or lm.distilled_strengths:
         fields["guidance"] = {
@@ -184,18 +182,3 @@ def write_attribution(
         f"{terms}\n\n{makers}\n",
         "utf-8",
     )
-
-
-def _vocabulary(checkpoint: Checkpoint) -> list[str | int]:
-    """Each token's text, or its byte, so that the runner needs no SentencePiece."""
-    tokenizer, config = checkpoint.tokenizer, checkpoint.config.lm
-
-    def spell(token: int) -> str | int:
-        if token in config.padding_ids or tokenizer.is_control(token):
-            return ""
-        piece = tokenizer.id_to_piece(token)
-        return (
-            int(piece[3:5], 16) if tokenizer.is_byte(token) else piece.replace("▁", " ")
-        )
-
-    return [spell(token) for token in range(config.text_card)]

@@ -5,18 +5,13 @@
 
 """Python values in the forms that the C API takes."""
 
-import unicodedata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError, keyword
-from ..common.files import read_small_file
 from ..common.results import Samples
-from . import c_api
 
 # What the C types hold. ctypes would wrap a larger value around.
 _LIMITS = {"seed": 2**64} | dict.fromkeys(
@@ -29,27 +24,6 @@ def check_options(**options: float | None) -> None:
         if value is not None and not 0 <= value < _LIMITS.get(name, 1e30):
             problem = "is too large" if value > 0 else "must be 0 or more"
             raise MoshiError(f"{keyword(name)} {problem}: {value}")
-
-
-def tokenizer(bundle: Path) -> Any:
-    """A callback. Keep it, because the runner holds only a pointer to it."""
-    from sentencepiece import SentencePieceProcessor
-
-    path = bundle / read_manifest(bundle)["tokenizer"]
-    processor = SentencePieceProcessor()
-    try:
-        processor.LoadFromSerializedProto(read_small_file(path))
-    except RuntimeError as error:
-        raise MoshiError(f"{path} is damaged; copy the bundle again") from error
-
-    def encode(_: Any, text: bytes, tokens: Any, capacity: int) -> int:
-        # macOS can give an accent as a character of its own, unlike the training text.
-        ids = processor.encode(unicodedata.normalize("NFC", text.decode()))
-        for index, token in enumerate(ids[:capacity]):
-            tokens[index] = token
-        return len(ids)
-
-    return c_api.Tokenizer(encode)
 
 
 def utf8(text: str) -> bytes:

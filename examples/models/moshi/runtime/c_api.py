@@ -26,7 +26,7 @@ from .native import library_path
 
 OK, CANCELLED = 0, -6
 _MEMORY = "`info` gives how much a bundle needs"
-VOICE_FILES, VOICE_AUDIO = 1, 2
+VOICE_AUDIO = 2
 STAGES = ("encode", "temporal", "depth", "decode", "total")
 
 
@@ -93,8 +93,6 @@ class Stats(ctypes.Structure):
     ]
 
 
-Tokenizer = ctypes.CFUNCTYPE(c_int32, c_void_p, c_char_p, POINTER(c_int32), c_int32)
-
 # The functions that return a status, with their arguments.
 _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_open": [c_char_p, POINTER(Options), POINTER(c_void_p)],
@@ -112,7 +110,6 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_push_break": [c_void_p, c_float],
     "moshi_set_pace": [c_void_p, c_float],
     "moshi_next_speaker": [c_void_p],
-    "moshi_set_tokenizer": [c_void_p, Tokenizer, c_void_p],
     "moshi_set_voice_files": [c_void_p, POINTER(c_char_p), c_size_t],
     "moshi_set_voice_audio": [c_void_p, c_void_p, c_size_t],
     "moshi_set_prompt": [c_void_p, c_char_p, c_void_p, c_size_t],
@@ -135,12 +132,12 @@ def library() -> ctypes.CDLL:
     except OSError as cause:
         if "failed to map" in str(cause) or os.strerror(errno.ENOMEM) in str(cause):
             raise MoshiError(f"out of memory ({cause}); {_MEMORY}") from cause
-        cure = (
+        fix = (
             "close some, or raise the limit with `ulimit -n`"
             if os.strerror(errno.EMFILE) in str(cause)
             else f"delete {path.parent} to build the runner again"
         )
-        raise MoshiError(f"{cause}; {cure}") from cause
+        raise MoshiError(f"{cause}; {fix}") from cause
     native.moshi_default_options.restype = Options
     native.moshi_last_error.restype = native.moshi_get_warning.restype = c_char_p
     native.moshi_get_warning.argtypes = [c_void_p]

@@ -24,7 +24,6 @@ class Model:
         arguments.check_options(threads=threads)
         native = c_api.library()
         self._bundle = Path(bundle).absolute()
-        self._tokenizer: Any = None  # its sessions share it
         self._handle = Handle(self, "model", native.moshi_model_close)
         with self._handle.kept() as pointer:
             native.moshi_model_open(os.fsencode(self._bundle), threads or 0, pointer)
@@ -54,7 +53,3 @@ class _SharedSession(Session):
     ) -> None:
         with self._model._handle.kept() as model:
             self._native.moshi_model_session(model, options, pointer)
-
-    def _load_tokenizer(self) -> Any:
-        self._model._tokenizer = self._model._tokenizer or super()._load_tokenizer()
-        return self._model._tokenizer

@@ -91,32 +91,23 @@ class Session:
             with self._call() as pointer:
                 self._open(bundle, options, pointer)
                 self._native.moshi_get_info(pointer, self._info)
-                self._describe(pointer)
+                if warning := self._native.moshi_get_warning(pointer):
+                    logging.getLogger(__name__).warning("%s.", os.fsdecode(warning))
             if pace is not None:
                 self.set_pace(pace)
         except BaseException:
             self._handle.close()
             raise
-
-    def _open(
-        self, bundle: str | Path, options: c_api.Options, pointer: ctypes.c_void_p
-    ) -> None:
-        self._native.moshi_open(os.fsencode(bundle), options, pointer)
-
-    def _load_tokenizer(self) -> Any:
-        return arguments.tokenizer(self._bundle)
-
-    def _describe(self, pointer: ctypes.c_void_p) -> None:
         self.task: str = self._info.task.decode()
         self.sample_rate: int = self._info.sample_rate
         self.frame_size: int = self._info.frame_size
         self.output_codebooks: int = self._info.output_codebooks  # 0 with no audio out
         self.has_end_of_turn = bool(self._info.has_end_of_turn)
-        if warning := self._native.moshi_get_warning(pointer):
-            logging.getLogger(__name__).warning("%s.", os.fsdecode(warning))
-        if self.task == "synthesis" or self._info.has_prompt:
-            self._tokenizer = self._load_tokenizer()
-            self._native.moshi_set_tokenizer(pointer, self._tokenizer, None)
+
+    def _open(
+        self, bundle: str | Path, options: c_api.Options, pointer: ctypes.c_void_p
+    ) -> None:
+        self._native.moshi_open(os.fsencode(bundle), options, pointer)
 
     def __enter__(self) -> "Session":
         return self
@@ -175,13 +166,10 @@ class Session:
         elif len(names) != 1:
             raise MoshiError(f"this bundle takes one voice, not {len(names)}")
         else:
-            level = bool(self._info.has_prompt)
-            self.set_voice_audio(
-                voices.load_recording(names[0], self.sample_rate, level)
-            )
+            self.set_voice_audio(voices.load_recording(names[0], self.sample_rate))
 
     def set_voice_audio(self, audio: ArrayLike) -> None:
-        """A recording to imitate, as it is. Starts a new stream."""
+        """A recording to imitate. Starts a new stream."""
         pcm = arguments.samples(audio)
         self._send("set_voice_audio", pcm.ctypes.data, len(pcm))
 

@@ -7,15 +7,12 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ..common.audio.reading import load_audio
 from ..common.errors import MoshiError
 from ..common.results import Samples
 from ..common.source import Source
 
 COLLECTION = "kyutai/tts-voices"
-_PERSONA_LOUDNESS = -24.0  # LUFS
 
 
 def find_embedding(name: str | Path, suffix: str) -> Path:
@@ -30,8 +27,7 @@ def find_embedding(name: str | Path, suffix: str) -> Path:
     return _find(f"{name}{suffix}")
 
 
-def load_recording(name: str | Path, sample_rate: int, level: bool) -> Samples:
-    """With `level`, at the loudness of PersonaPlex's voices."""
+def load_recording(name: str | Path, sample_rate: int) -> Samples:
     if str(name).endswith((".pt", ".safetensors")):
         raise MoshiError(
             f"this bundle takes a recording as its voice, not an embedding such as "
@@ -40,12 +36,6 @@ def load_recording(name: str | Path, sample_rate: int, level: bool) -> Samples:
     pcm = load_audio(_find(name), sample_rate)
     if len(pcm) < sample_rate / 2 or not pcm.any():
         raise MoshiError(f"{name} must hold at least half a second of speech")
-    if level:
-        import pyloudnorm
-
-        loudness = pyloudnorm.Meter(sample_rate).integrated_loudness(pcm)
-        if np.isfinite(loudness):
-            pcm = pcm * np.float32(10 ** ((_PERSONA_LOUDNESS - loudness) / 20))
     return pcm
 
 

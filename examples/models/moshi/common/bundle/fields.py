@@ -70,7 +70,7 @@ _MANIFEST = {
     "files": [_file],
     "checksums": _Maybe(_Table(_file, {"bytes": _BYTES, "xxh64": str})),
 }
-_LANGUAGE_MODEL = {"tokenizer": _file, "vocabulary": _file, "turn_classes": _whole(0)}
+_LANGUAGE_MODEL = {"tokenizer": _file, "turn_classes": _whole(0)}
 
 
 def bad_field(manifest: dict[str, Any]) -> str | None:

@@ -23,7 +23,7 @@ from ..typed import typed
 from .checksums import check_file, check_size, is_sealed
 from .fields import bad_field
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _CHECKED = ".checked"  # where the runner may note that the files are sound
 # All that we make or delete in a work folder. apps/shared/folders.cpp has the same.

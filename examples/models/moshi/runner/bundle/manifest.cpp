@@ -113,22 +113,6 @@ class Reader {
   Error error_ = Error::Ok;
 };
 
-Error read_vocabulary(const std::string& path, Manifest& manifest) {
-  const Result<Json> json = read_json(path);
-  MOSHI_TRY(json.error());
-  Reader read(path);
-  read.check(
-      json->items.size() == static_cast<size_t>(manifest.text_card), "length");
-  for (const Json& piece : json->items) {
-    manifest.pieces.push_back(
-        piece.type == Json::Type::String
-            ? piece.string
-            : std::string(
-                  1, static_cast<char>(read.whole(piece, "byte", 0, 255))));
-  }
-  return read.error();
-}
-
 std::optional<WindowSpec> read_window(Reader& read, const Json& json) {
   if (json.keys.empty()) {
     return std::nullopt;
@@ -320,23 +304,16 @@ Result<Manifest> read_manifest(const std::string& folder) {
     read_language_model(read, json, m);
     read_task(read, json, m);
     m.tokenizer_path = folder + "/" + read.file(json, "tokenizer");
-    m.vocabulary_path = folder + "/" + read.file(json, "vocabulary");
   }
   MOSHI_TRY(read.error());
   Result<std::vector<ListedFile>> listing = read_listing(json, m.path);
   MOSHI_TRY(listing.error());
   m.checksums = std::move(*listing);
-  if (m.task != TaskKind::Codec) {
-    MOSHI_TRY(read_vocabulary(m.vocabulary_path, m));
-  }
   return m;
 }
 
 Error check_for_use(const Manifest& m) {
-  std::set<std::string> paths{m.vocabulary_path};
-  if (m.task == TaskKind::Synthesis || m.prompt) {
-    paths.insert(m.tokenizer_path);
-  }
+  std::set<std::string> paths{m.tokenizer_path};
   for (const ProgramSpec& program : m.programs) {
     paths.insert(program.path);
   }

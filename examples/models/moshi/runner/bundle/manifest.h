@@ -18,7 +18,7 @@
 
 namespace moshi {
 
-constexpr int kFormatVersion = 2;
+constexpr int kFormatVersion = 3;
 
 /// For a program with static attention.
 struct WindowSpec {
@@ -87,8 +87,7 @@ struct Memory {
   }
 };
 
-/// A bundle's manifest.json and vocabulary, checked. docs/bundle.md has the
-/// format.
+/// A bundle's manifest.json, checked. docs/bundle.md has the format.
 struct Manifest {
   std::string folder;
   std::string path;
@@ -119,8 +118,6 @@ struct Manifest {
   Sampling audio_sampling;
   Sampling text_sampling;
   std::string tokenizer_path;
-  std::string vocabulary_path;
-  std::vector<std::string> pieces; // the bytes that each text token stands for
   double delay_seconds; // of a transcription
   double silence_seconds;
   int delay_frames; // of synthesized audio, after its text

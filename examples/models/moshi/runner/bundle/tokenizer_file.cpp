@@ -152,7 +152,11 @@ bool file_pieces(std::vector<Piece>& all, TokenizerFile& model) {
   });
   size_t bytes = 0;
   model.lowest_score = HUGE_VALF;
+  model.spellings.resize(all.size());
   for (Piece& piece : all) {
+    std::string& spelling = model.spellings[piece.id];
+    spelling = piece.kind == Kind::Control ? "" : piece.text;
+    replace_all(spelling, kSpaceMark, " ");
     if (piece.kind == Kind::Unknown) {
       if (model.unknown >= 0) {
         return false;
@@ -163,6 +167,7 @@ bool file_pieces(std::vector<Piece>& all, TokenizerFile& model) {
           piece.text != formatted("<0x%02zX>", bytes)) {
         return false;
       }
+      spelling.assign(1, static_cast<char>(bytes));
       model.bytes[bytes++] = piece.id;
     } else if (piece.kind != Kind::Control) {
       if (!model.pieces.empty() && model.pieces.back().text == piece.text) {
@@ -213,11 +218,7 @@ Result<TokenizerFile> read_tokenizer_file(const std::string& path) {
     data.append(block, count);
   }
   if (file ? std::ferror(file.get()) : errno != ENOENT) {
-    return fail(
-        Error::InvalidProgram,
-        "cannot read %s: %s",
-        path.c_str(),
-        std::strerror(errno));
+    return fail_to_read(path.c_str(), "copy the bundle again");
   }
   TokenizerFile model;
   if (data.size() > kMaxBytes || !parse(data, model)) {

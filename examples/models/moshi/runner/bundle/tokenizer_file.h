@@ -17,7 +17,9 @@
 
 namespace moshi {
 
-/// What encoding needs of a SentencePiece model. The numbers are the file's.
+constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
+
+/// What we need of a SentencePiece model. The numbers are the file's.
 struct TokenizerFile {
   enum class Method { Unigram = 1, Bpe, Word, Character };
   enum class Kind { Normal = 1, Unknown, Control, UserDefined, Unused, Byte };
@@ -30,6 +32,7 @@ struct TokenizerFile {
   };
 
   Method method = Method::Unigram;
+  std::vector<std::string> spellings; // the bytes that each id stands for
   // Both are sorted by text. Neither has a piece that text cannot spell.
   std::vector<Piece> pieces;
   std::vector<Piece> user_defined;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace moshi {
 
@@ -19,5 +20,9 @@ inline float tame(double sample) {
   return static_cast<float>(
       std::isfinite(sample) ? std::clamp(sample, -kLoudest, kLoudest) : 0);
 }
+
+/// Scales `pcm` to an integrated loudness of `lufs`, by ITU-R BS.1770. A
+/// recording that is all below -70 LUFS is left as it is.
+void set_loudness(std::vector<float>& pcm, int sample_rate, double lufs);
 
 } // namespace moshi

@@ -15,6 +15,14 @@ namespace moshi {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
+/// The bytes in a UTF-8 character, or 0 if none can start with `lead`.
+inline size_t character_length(unsigned char lead) {
+  if (lead < 0x80) {
+    return 1;
+  }
+  return lead < 0xC2 || lead > 0xF4 ? 0 : 2 + (lead >= 0xE0) + (lead >= 0xF0);
+}
+
 inline void
 replace_all(std::string& text, std::string_view from, std::string_view to) {
   std::string result;

@@ -96,6 +96,9 @@ Error Model::load_programs(int threads) {
   if (!has_room(manifest.memory.mapped, manifest.memory.unshared())) {
     return out_of_memory(manifest, threads_.count());
   }
+  if (manifest.task != TaskKind::Codec) {
+    MOSHI_TRY(read_tokenizer());
+  }
   if (!register_operators()) {
     return fail(Error::Internal, "ExecuTorch has no room for another kernel");
   }
@@ -107,6 +110,21 @@ Error Model::load_programs(int threads) {
   }
   MOSHI_TRY(error);
   load_ms_ = watch.lap();
+  return Error::Ok;
+}
+
+Error Model::read_tokenizer() {
+  Result<TokenizerFile> read = read_tokenizer_file(manifest.tokenizer_path);
+  MOSHI_TRY(read.error());
+  tokenizer = std::move(*read);
+  if (tokenizer.spellings.size() < static_cast<size_t>(manifest.text_card)) {
+    return fail(
+        Error::InvalidProgram,
+        "%s has too few pieces for this model; export the bundle again",
+        manifest.tokenizer_path.c_str());
+  }
+  tokenizer.spellings[manifest.pad].clear();
+  tokenizer.spellings[manifest.word_boundary].clear();
   return Error::Ok;
 }
 

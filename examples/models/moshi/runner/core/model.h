@@ -12,18 +12,17 @@
 #include <vector>
 
 #include "bundle/manifest.h"
+#include "bundle/tokenizer_file.h"
 #include "common/fork.h"
 #include "core/loaded_program.h"
 #include "core/threads.h"
-#include "core/tokenizer.h"
 
 namespace moshi {
 
 /// A loaded bundle: all that its streams share. Any thread may use it.
 class Model {
  public:
-  explicit Model(Manifest bundle)
-      : manifest(std::move(bundle)), tokenizer(manifest) {}
+  explicit Model(Manifest bundle) : manifest(std::move(bundle)) {}
 
   /// 0 threads picks a number.
   Error load(int threads);
@@ -50,7 +49,7 @@ class Model {
   }
 
   const Manifest manifest;
-  BundleTokenizer tokenizer;
+  TokenizerFile tokenizer; // empty before `load`, and for the codec alone
 
  private:
   struct Loaded {
@@ -59,6 +58,7 @@ class Model {
   };
 
   Error load_programs(int threads);
+  Error read_tokenizer();
   Error open_programs();
 
   ThreadLease threads_; // before the programs, which must go first

@@ -11,6 +11,8 @@
 #include <queue>
 #include <tuple>
 
+#include "common/text.h"
+
 namespace moshi {
 namespace {
 
@@ -20,8 +22,6 @@ using Piece = TokenizerFile::Piece;
 /// For each offset in a text, its end included: whether a piece ends there.
 using Cuts = std::vector<bool>;
 
-constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
-constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 constexpr float kUnknownPenalty = 10;
 
 /// Calls `visit` with each piece that `text` starts with, the shortest first.
@@ -60,30 +60,10 @@ size_t user_defined(const TokenizerFile& model, std::string_view text) {
   return length;
 }
 
-/// The length of the first character, or 0 if it is not UTF-8.
-size_t valid_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) {
-    return 1;
-  }
-  const size_t length = 2 + (lead >= 0xE0) + (lead >= 0xF0);
-  if (lead < 0xC0 || lead > 0xF4 || length > text.size()) {
-    return 0;
-  }
-  uint32_t code = lead & (0x7F >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) {
-      return 0;
-    }
-    code = code << 6 | (byte & 0x3F);
-  }
-  const uint32_t least = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
-  const bool surrogate = code >> 11 == 0xD800 >> 11;
-  return code >= least && code <= 0x10FFFF && !surrogate ? length : 0;
-}
-
+/// The length of the first character. A damaged model's rules can leave any
+/// bytes there.
 size_t character(std::string_view text) {
-  return std::max<size_t>(valid_character(text), 1);
+  return std::clamp<size_t>(character_length(text[0]), 1, text.size());
 }
 
 struct Rewrite {
@@ -123,9 +103,9 @@ Rewrite rewrite_start(const TokenizerFile& model, std::string_view text) {
     if (const Rewrite rule = longest_rule(model, text); rule.used) {
       return rule;
     }
-    kept = valid_character(text);
+    kept = character(text);
   }
-  return kept ? Rewrite{kept, text.substr(0, kept)} : Rewrite{1, kReplacement};
+  return {kept, text.substr(0, kept)};
 }
 
 std::string normalize(const TokenizerFile& model, std::string_view text) {

@@ -11,7 +11,7 @@
 
 namespace moshi {
 
-/// The ids that SentencePiece gives for `text`. That library is in none of
+/// The ids that SentencePiece gives for valid UTF-8. That library is in none of
 /// ExecuTorch's wheels or frameworks, and this much of it is small.
 std::vector<int32_t> encode_pieces(
     const TokenizerFile& model,

@@ -7,34 +7,16 @@
 
 #include "core/tokenizer.h"
 
-#include <algorithm>
-
+#include "core/accents.h"
 #include "core/pieces.h"
 
 namespace moshi {
 
-Error BundleTokenizer::lend(moshi_tokenizer& function, void*& context) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  if (!model_) {
-    Result<TokenizerFile> read = read_tokenizer_file(path_);
-    MOSHI_TRY(read.error());
-    model_ = std::make_unique<TokenizerFile>(std::move(*read));
-  }
-  context = model_.get();
-  function = [](void* model, const char* text, int32_t* tokens, int32_t room) {
-    const std::vector<int32_t> ids =
-        encode_pieces(*static_cast<const TokenizerFile*>(model), text);
-    const auto count = static_cast<int32_t>(ids.size());
-    std::copy_n(ids.begin(), std::min(count, room), tokens);
-    return count;
-  };
-  return Error::Ok;
-}
-
-Result<std::vector<int32_t>> Tokenizer::encode(const std::string& text) {
-  MOSHI_TRY(prepare());
-  std::vector<int32_t> tokens(32);
-  for (size_t capacity = 0; tokens.size() > capacity;) {
+Result<std::vector<int32_t>> Tokenizer::encode(const std::string& given) {
+  const std::string text = join_accents(given);
+  std::vector<int32_t> tokens =
+      function_ ? std::vector<int32_t>(32) : encode_pieces(built_in_, text);
+  for (size_t capacity = 0; function_ && tokens.size() > capacity;) {
     capacity = tokens.size();
     const int32_t count = function_(
         context_, text.c_str(), tokens.data(), static_cast<int32_t>(capacity));

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "common/text.h"
+
 namespace moshi {
 namespace {
 
@@ -17,14 +19,6 @@ constexpr size_t kMaxWord = 256;
 constexpr double kMaxGapSeconds = 1;
 constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 constexpr std::string_view kSpaces = " \t\r\n";
-
-/// 0 for a byte that cannot start a character.
-size_t character_length(unsigned char lead) {
-  if (lead < 0x80) {
-    return 1;
-  }
-  return lead < 0xC2 || lead > 0xF4 ? 0 : 2 + (lead >= 0xE0) + (lead >= 0xF0);
-}
 
 bool continues(std::string_view partial, unsigned char byte) {
   // The second byte rules out overlong forms, surrogates and codes too high.

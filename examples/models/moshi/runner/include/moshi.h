@@ -172,7 +172,7 @@ MOSHI_API const char* moshi_instruction_set(void);
 MOSHI_API const char* moshi_version(void);
 
 /*
- * Reads every file of the bundle in the folder `path`, and holds it against its
+ * Reads every file of the bundle in the folder `path`, and compares it with its
  * checksum. Opening a bundle does so only on first use, and after a change. Of
  * an early bundle, which has no checksums, only the sizes can be checked.
  */
@@ -322,7 +322,10 @@ MOSHI_API moshi_status moshi_set_voice_files(
     const char* const* paths,
     size_t count);
 
-/* A recording to imitate. With `count` 0 the model picks a voice again. */
+/*
+ * A recording to imitate. For PersonaPlex it is first brought to -24 LUFS. With
+ * `count` 0 the model picks a voice again.
+ */
 MOSHI_API moshi_status
 moshi_set_voice_audio(moshi_session* session, const float* pcm, size_t count);
 
@@ -334,7 +337,7 @@ MOSHI_API moshi_status moshi_set_prompt(
     size_t count);
 
 /*
- * One stage for one frame, to hold a bundle against another implementation.
+ * One stage for one frame, to compare a bundle with another implementation.
  * These advance the same state as moshi_pull, so reset before going back to it.
  */
 

@@ -31,7 +31,7 @@ size_t longest(const std::vector<std::string>& pieces) {
 Listening::Listening(Engine& engine)
     : Task(engine),
       codes_(engine.codec.input_codebooks()),
-      transcript_(longest(manifest_.pieces)) {
+      transcript_(longest(engine.shared->tokenizer.spellings)) {
   input_.reserve(static_cast<size_t>(kQueueSeconds * manifest_.sample_rate));
 }
 
@@ -82,7 +82,9 @@ Result<bool> Listening::run(moshi_output& output) {
   if (output.tokens != nullptr && engine_.model) {
     const int32_t text = output.tokens[0];
     transcript_.add(
-        manifest_.pieces[text], time, text == manifest_.word_boundary);
+        engine_.shared->tokenizer.spellings[text],
+        time,
+        text == manifest_.word_boundary);
     report(output);
     output.end_of_turn = engine_.model->end_of_turn();
     ++output_frames_;

@@ -56,7 +56,6 @@ Error Script::check_open() const {
 
 Error Script::add_text(std::string_view text) {
   MOSHI_TRY(check_open());
-  MOSHI_TRY(tokenizer_.prepare());
   pending_ += text;
   return parse(false);
 }

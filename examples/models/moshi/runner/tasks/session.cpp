@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "bundle/voice_file.h"
+#include "common/loudness.h"
 #include "common/stopwatch.h"
 #include "common/text.h"
 #include "core/transcript.h"
@@ -22,6 +23,7 @@ namespace {
 
 constexpr double kMinVoiceSeconds = 0.25, kMaxVoiceSeconds = 60;
 constexpr double kMaxPace = 4;
+constexpr double kPersonaLufs = -24; // of the voices that it was trained on
 
 /// The form in which PersonaPlex was given its roles.
 std::string tagged(std::string given) {
@@ -191,6 +193,11 @@ Error Session::set_voice_audio(const float* pcm, size_t count) {
         kMaxVoiceSeconds,
         seconds);
   }
+  std::vector<float> voice(count);
+  std::transform(pcm, pcm + count, voice.begin(), tame);
+  if (manifest_.prompt) {
+    set_loudness(voice, manifest_.sample_rate, kPersonaLufs);
+  }
   reset();
   const size_t size = manifest_.frame_size;
   const size_t width = engine_.codec.input_codebooks();
@@ -198,7 +205,7 @@ Error Session::set_voice_audio(const float* pcm, size_t count) {
   for (size_t start = 0; start < count; start += size) {
     MOSHI_TRY(check_cancelled());
     MOSHI_TRY(engine_.codec.encode(
-        pcm + start,
+        &voice[start],
         std::min(size, count - start),
         &codes[start / size * width]));
   }
