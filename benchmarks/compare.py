@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 
 from examples.models.moshi.cli.bench import bench, plot
-from examples.models.moshi.common.bundle.info import bundle_info
+from examples.models.moshi.runtime.bundle import bundle_info
 
 MODELS = ("hibiki-1b", "moshi-7b", "stt-1b", "tts-0.75b", "tts-1.6b")
 _SEED = """

@@ -30,8 +30,8 @@ import sphn
 from prometheus_client.parser import text_string_to_metric_families
 
 from examples.models.moshi import load_audio
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.common.source import EMBEDDED
+from examples.models.moshi.runtime.bundle import read_manifest
 
 FRAME, FRAME_SECONDS, RATE = 1920, 0.08, 24000
 MOST_LAG_SECONDS = 0.25  # at p99, for a stream to count as real time

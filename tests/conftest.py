@@ -25,9 +25,9 @@ from filelock import FileLock
 
 from examples.models.moshi import export, runner_path
 from examples.models.moshi.common.bundle.checksums import file_entry, manifest_checksum
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.runtime import native
+from examples.models.moshi.runtime.bundle import read_manifest
 from testbed import seeded, speech
 
 from .support.family import Family

@@ -13,9 +13,9 @@ import soundfile
 
 from examples.models.moshi import MoshiError, export
 from examples.models.moshi.backends.target import choose_target
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.programs.schemes import PRESETS
+from examples.models.moshi.runtime.bundle import read_manifest
 from testbed import speech
 
 from ..conftest import assert_clean_failure, cli, edit_manifest, runner

@@ -20,12 +20,12 @@ from torch import nn
 from examples.models.moshi import MoshiError, bundle_info, export
 from examples.models.moshi.backends import vulkan, vulkan_linear
 from examples.models.moshi.checkpoint.reader import open_model
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.lowering import write_program
 from examples.models.moshi.programs.plan import plan_programs
 from examples.models.moshi.programs.program import load_program
 from examples.models.moshi.programs.quantize import quantize_linears
+from examples.models.moshi.runtime.bundle import read_manifest
 from testbed import oracle
 
 from ..conftest import assert_clean_failure, cli, runner

@@ -20,7 +20,7 @@ import pytest
 import soundfile
 
 from examples.models.moshi import MoshiError, runner_path
-from examples.models.moshi.common.outputs import whole_file
+from examples.models.moshi.common.outputs import Outputs
 from examples.models.moshi.common.source import EMBEDDED
 
 from ..conftest import assert_clean_failure, call, cli, runner
@@ -253,7 +253,8 @@ def test_ctrl_c_keeps_the_old_outputs(command, outputs, tmp_path):
 
 def test_the_output_that_failed_is_the_one_named(outputs):
     with pytest.raises(MoshiError, match="cannot write /dev/full"):
-        with whole_file("/dev/full") as first, whole_file(outputs / "a.wav"):
+        with Outputs() as files:
+            first, _ = files.open("/dev/full"), files.open(outputs / "a.wav")
             first.write(bytes(10**6))
     assert contents(outputs) == UNTOUCHED
 

@@ -3,9 +3,10 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `pull` verb, against servers on loopback."""
+"""The `pull` command, against servers on loopback."""
 
 import base64
+import json
 import os
 import signal
 import subprocess
@@ -100,6 +101,16 @@ def test_progress_ends_at_the_total_and_the_users_files_stay(server, tmp_path):
     assert delivery.contents(folder) == server.files | {"notes.txt": b"mine"}
 
 
+def test_no_manifest_gives_pull_a_traceback(server, tmp_path):
+    whole = json.loads(server.files["manifest.json"]) | {"checksum": None}
+    for key in ("format_version", "programs", "files", "checksums"):
+        for wrong in (None, True, "x", [], [[]], {"a": []}, float("nan")):
+            server.files["manifest.json"] = json.dumps(whole | {key: wrong}).encode()
+            if (key, wrong) != ("programs", [[]]):  # left to the runner
+                assert "export the bundle again" in pull(server.url, tmp_path / "model")
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_dead_end_is_named_without_the_query(server, tmp_path):
     folder, url = tmp_path / "model", f"{server.url}?sig=secret"
     server.behave(every=lambda reply: reply.head(302, Location=reply.handler.path))
@@ -119,6 +130,7 @@ def hub(server, tmp_path):
         "HF_HOME": str(tmp_path / "home"),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_TOKEN": "made-up",
+        "EXECUTORCH_MOSHI_RUNNER": str(tmp_path / "none"),  # `pull` needs no runner
     }
     return lambda *flags, **more: cli(
         "pull", *flags, "--output-dir", tmp_path / "model", env=environment | more

@@ -3,8 +3,9 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `sdk` verb writes a whole folder or none. .ci/wheel builds programs with one."""
+"""The `sdk` command writes a whole folder or none. .ci/wheel builds programs with one."""
 
+import itertools
 import os
 import resource
 import shutil
@@ -13,9 +14,10 @@ from pathlib import Path
 import pytest
 
 from examples.models.moshi import MoshiError, library_path
+from examples.models.moshi.common.staging import staged_folder
 from examples.models.moshi.runtime.native import write_sdk
 from examples.models.moshi.runtime.ready_built import VARIABLE
-from examples.models.moshi.runtime.sdk import LISTING, staged_sdk
+from examples.models.moshi.runtime.sdk import LISTING, SDK
 
 from ..conftest import ROOT, assert_clean_failure, call, cli
 
@@ -74,7 +76,7 @@ def test_an_empty_folder_a_link_to_one_and_an_old_sdk_are_replaced(sdk, tmp_path
         ),
         (lambda at: (at / ".git").mkdir(), ".git, which is no"),
         (lambda at: (at / "lib/link").symlink_to("nowhere"), "lib/link, which is no"),
-        (lambda at: (at / LISTING).unlink(), "bin, which is no"),
+        (lambda at: (at / LISTING).unlink(), "which is no part"),
         (lambda at: (shutil.rmtree(at), at.write_text("x")), "is a file"),
     ],
 )
@@ -85,14 +87,18 @@ def test_a_folder_with_anything_of_the_users_is_refused(sdk, tmp_path, change, w
     assert contents(tmp_path) == before
 
 
-def test_the_working_folder_is_refused(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(MoshiError, match="holds the working folder"):
-        write_sdk(".")
+def test_an_empty_working_folder_is_taken(sdk, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    write_sdk(".")
+    assert contents(Path()) == contents(sdk)
 
 
 def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
-    with pytest.raises(MoshiError, match="mine.txt"), staged_sdk(tmp_path / "sdk"):
+    with (
+        pytest.raises(MoshiError, match="mine.txt"),
+        staged_folder(tmp_path / "sdk", SDK),
+    ):
         (tmp_path / "sdk").mkdir()
         (tmp_path / "sdk/mine.txt").write_text("keep me")
     assert contents(tmp_path) == {"sdk": False, "sdk/mine.txt": b"keep me"}
@@ -108,18 +114,20 @@ def test_a_full_disk_keeps_the_old_sdk(sdk, tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_ctrl_c_between_the_renames_puts_the_old_sdk_back(sdk, tmp_path, monkeypatch):
+def test_ctrl_c_at_any_rename_leaves_a_whole_sdk(sdk, tmp_path, monkeypatch):
     before, rename = contents(tmp_path), Path.rename
 
     def interrupted(source, target):
-        if source == staged:
+        if next(renames) == step:
             raise KeyboardInterrupt
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt), staged_sdk(sdk) as staged:
-        pass
-    assert contents(tmp_path) == before
+    for step in range(1 + 2 * len(os.listdir(sdk))):
+        renames = itertools.count()
+        with pytest.raises(KeyboardInterrupt):
+            write_sdk(sdk)
+        assert contents(tmp_path) == before, step
 
 
 def test_a_source_that_is_not_a_whole_sdk_is_not_copied(sdk, tmp_path, monkeypatch):

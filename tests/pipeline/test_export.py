@@ -27,8 +27,9 @@ from examples.models.moshi.checkpoint.fields import Fields
 from examples.models.moshi.checkpoint.lm_config import parse_config
 from examples.models.moshi.checkpoint.reader import open_model
 from examples.models.moshi.cli import main
-from examples.models.moshi.common.bundle.manifest import staged_bundle
+from examples.models.moshi.common.bundle.manifest import BUNDLE
 from examples.models.moshi.common.source import EMBEDDED
+from examples.models.moshi.common.staging import staged_folder
 from examples.models.moshi.model import SummedEmbedding
 from examples.models.moshi.programs import plan, quantize
 from testbed import oracle, published
@@ -168,7 +169,10 @@ def test_an_interrupted_export_leaves_nothing(family, tmp_path):
 
 def test_a_folder_of_other_files_is_never_emptied(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"name": "a web app"}))
-    with pytest.raises(MoshiError, match="holds other files"), staged_bundle(tmp_path):
+    with (
+        pytest.raises(MoshiError, match="holds other files"),
+        staged_folder(tmp_path, BUNDLE),
+    ):
         pass
     assert list(contents(tmp_path)) == ["manifest.json"]
 

@@ -23,7 +23,7 @@ import soundfile
 from openai.types.audio import TranscriptionVerbose
 
 from examples.models.moshi import Output, Session, load_audio, subtitles
-from examples.models.moshi.common.bundle.manifest import read_manifest
+from examples.models.moshi.runtime.bundle import read_manifest
 from examples.models.moshi.server.opus import OpusReader, OpusWriter
 from testbed import seeded, speech
 

@@ -25,9 +25,9 @@ from filelock import FileLock, Timeout
 
 from examples.models.moshi.backends.target import CPU
 from examples.models.moshi.checkpoint.reader import open_model
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline import workers
 from examples.models.moshi.programs.plan import plan_programs
+from examples.models.moshi.runtime.bundle import read_manifest
 
 ROOT = Path(__file__).parents[2]
 _INPUTS = "backends/*.py checkpoint/*.py modules/*.py programs/*.py m*.py pipeline/lowering.py"

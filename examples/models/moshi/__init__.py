@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .common import subtitles
     from .common.audio.reading import load_audio
-    from .common.bundle.info import bundle_info
-    from .common.bundle.manifest import check_bundle
     from .common.errors import Cancelled, MoshiError
     from .common.results import Output, Scores, Stats, Word
     from .export_moshi import export
+    from .runtime.bundle import bundle_info, check_bundle
     from .runtime.live import Live
     from .runtime.model import Model
     from .runtime.native import library_path, runner_path
@@ -44,8 +43,7 @@ __all__ = [
 _HOMES = (
     "common.errors",
     "runtime.native",
-    "common.bundle.manifest",
-    "common.bundle.info",
+    "runtime.bundle",
     "common.results",
     "runtime.session",
     "runtime.model",

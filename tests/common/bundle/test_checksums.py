@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 
 from examples.models.moshi import MoshiError, Session, bundle_info, check_bundle, cli
+from examples.models.moshi.cli.codes import encode_file
 from examples.models.moshi.common.bundle.checksums import manifest_checksum
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.runtime import c_api
@@ -38,12 +39,6 @@ def answer(bundle):
     with Session(bundle, max_tail=0) as session:
         output = session.run(PCM)
     return output.text, output.frames, output.audio.tobytes()
-
-
-def check_in_c(bundle):
-    library = c_api.library()
-    status = library.moshi_check_bundle(os.fsencode(bundle))
-    return status, library.moshi_last_error().decode() if status else ""
 
 
 def flip(path, at=-100):
@@ -101,7 +96,7 @@ def test_control_without_checksums_damage_goes_unnoticed(demo, tmp_path):
 
 
 def test_every_full_check_names_any_file(bundle):
-    assert check_bundle(bundle) and check_in_c(bundle) == (0, "")
+    assert check_bundle(bundle)
     assert b"every file matches" in command("info", bundle, "--check").stdout
     assert runner("--model_path", bundle, "--check").returncode == 0
     flip(bundle / "ATTRIBUTION.md")
@@ -114,7 +109,6 @@ def test_every_full_check_names_any_file(bundle):
 
 def test_a_released_bundle_is_checked_by_its_sizes(stored):
     assert check_bundle(stored / "demo") is False
-    assert check_in_c(stored / "demo") == (0, "")
 
 
 def test_the_runners_hash_is_xxhashs_at_every_length(bundle):
@@ -122,9 +116,10 @@ def test_the_runners_hash_is_xxhashs_at_every_length(bundle):
     for length in [*range(100), 2**17 - 1, 2**17, 2**18 + 45]:
         (bundle / f"{length}.bin").write_bytes(random.Random(length).randbytes(length))
         manifest["checksums"][f"{length}.bin"] = None
-    assert check_in_c(reseal(bundle, manifest)) == (0, "")
+    assert check_bundle(reseal(bundle, manifest))
     flip(bundle / "1.bin", 0)
-    assert "1.bin is damaged" in check_in_c(bundle)[1]
+    with pytest.raises(MoshiError, match="1.bin is damaged"):
+        check_bundle(bundle)
 
 
 def test_a_manifests_checksum_is_of_its_values_and_not_their_layout(bundle):
@@ -136,7 +131,7 @@ def test_a_manifests_checksum_is_of_its_values_and_not_their_layout(bundle):
     text = json.dumps(manifest, sort_keys=True, ensure_ascii=False, indent="\t")
     text = text.replace("10000.0,", "1e4,")
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert check_bundle(bundle) and check_in_c(bundle) == (0, "")
+    assert check_bundle(bundle)
 
 
 def bytes_read_by(action):
@@ -201,7 +196,7 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-def test_no_manifest_gives_any_verb_a_traceback(bundle, stored, tmp_path, capsys):
+def test_no_manifest_gives_any_command_a_traceback(bundle, stored, tmp_path, capsys):
     wrong = [None, True, -1, 0, 1.5, 10**30, "", "x", [], [None], {}, {"a": []}]
     short, whole = tmp_path / "a.wav", (bundle / "manifest.json").read_text()
     short.write_bytes((EMBEDDED / "clip.wav").read_bytes()[:4000])
@@ -242,7 +237,15 @@ def test_a_field_of_the_wrong_type_is_named(demo, tmp_path, key):
         bundle_info(bundle)
 
 
-def test_both_sums_of_memory_agree(demo, stored, family):
+def test_a_whole_number_may_be_written_with_a_point(bundle, tmp_path):
+    path = bundle / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_int=float)))
+    output = tmp_path / "a.mimi"
+    encode_file(bundle, EMBEDDED / "clip.wav", output)
+    assert output.stat().st_size > 8
+
+
+def test_info_gives_the_memory_that_an_app_is_told(demo, stored, family):
     for bundle in (demo, stored / "demo", family.tts_voices.bundle):
         sums, info = (ctypes.c_int64(), ctypes.c_int64()), bundle_info(bundle)
         c_api.library().moshi_bundle_memory(bytes(bundle), *map(ctypes.byref, sums))

@@ -12,14 +12,15 @@ from pathlib import Path
 import pytest
 
 from examples.models.moshi import MoshiError
-from examples.models.moshi.common.bundle import manifest as module
+from examples.models.moshi.common import staging
 from examples.models.moshi.common.bundle.download import download
+from examples.models.moshi.common.bundle.manifest import BUNDLE
 
 from ...support import delivery, folders
 
 
 def stage(bundle, folder):
-    with module.staged_bundle(folder) as staged:
+    with staging.staged_folder(folder, BUNDLE) as staged:
         for name in delivery.listed(bundle):
             shutil.copy(bundle / name, staged)
 
@@ -75,10 +76,10 @@ def test_a_kill_at_any_step_loses_nothing(write, demo, tmp_path):
         return False
 
     def fail(folder):
-        with suppress(Killed), module.staged_bundle(folder):
+        with suppress(Killed), staging.staged_folder(folder, BUNDLE):
             raise Killed
-        work = module.work_folder(folder)
-        if (work / module.DOWNLOADED).exists():  # for the next download to go on from
+        work = staging.work_folder(folder)
+        if (work / staging.DOWNLOADED).exists():  # for the next download to go on from
             shutil.rmtree(work)
 
     folders.a_kill_at_any_step_loses_nothing(

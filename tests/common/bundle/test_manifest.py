@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""A manifest is taken or refused alike by Python and the runner."""
+"""Which manifests the runner takes, and how it refuses the others."""
 
 import json
 import shutil
@@ -39,6 +39,7 @@ MANIFESTS = {
     "UTF-16": (lambda _, text: text.encode("utf-16"), "is UTF-16"),
     "a key twice": (replaced("{", '{"format_version": 3,'), "a key twice"),
     "NaN": (replaced("{", '{"note": NaN,'), "not valid JSON"),
+    "a leading zero": (replaced('version": ', 'version": 0'), "not valid JSON"),
     "an unknown key": (replaced('"checksum":', '"checksum": null, "note":'), None),
     "an edit": (replaced("{", '{"note": [1e3, null],'), "damaged.*if you edited"),
     "version 0": (replaced('version": 3', 'version": 0'), "export the bundle again"),
@@ -46,18 +47,17 @@ MANIFESTS = {
 }
 
 
-@pytest.mark.parametrize("reader", [bundle_info, Session])
 @pytest.mark.parametrize("case", MANIFESTS)
-def test_a_manifest_is_taken_or_refused_by_both(moshi_bundle, tmp_path, case, reader):
+def test_a_manifest_is_taken_or_refused(moshi_bundle, tmp_path, case):
     edit, message = MANIFESTS[case]
     folder = shutil.copytree(moshi_bundle, tmp_path / "bundle")
     path = folder / "manifest.json"
     path.write_bytes(edit(folder, path.read_text()))
     if message:
         with pytest.raises(MoshiError, match=message):
-            reader(folder)
+            bundle_info(folder)
     else:
-        assert reader(folder)
+        assert bundle_info(folder)
 
 
 @pytest.fixture
@@ -75,9 +75,8 @@ def test_a_name_in_a_manifest_stays_in_its_folder(bundle, key):
     for name in (*ESCAPES, f"../bundle/{owner[key]}"):
         owner[key] = name
         (bundle / "manifest.json").write_text(json.dumps(manifest))
-        for reader in (bundle_info, Session):  # Python's, and the runner's
-            with pytest.raises(MoshiError, match=f'"{key}"'):
-                reader(bundle)
+        with pytest.raises(MoshiError, match=f'"{key}"'):
+            Session(bundle)
 
 
 def test_a_bundle_that_is_newer_or_mixed_with_another(bundle, moshi_bundle):

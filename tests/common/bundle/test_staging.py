@@ -12,7 +12,8 @@ import sys
 import pytest
 
 from examples.models.moshi import MoshiError, export
-from examples.models.moshi.common.bundle.manifest import staged_bundle
+from examples.models.moshi.common.bundle.manifest import BUNDLE
+from examples.models.moshi.common.staging import staged_folder
 
 from ...conftest import assert_clean_failure, call
 from ...support.comparing import contents
@@ -35,13 +36,14 @@ REPLACED = {"manifest.json": b"new", "notes/mine.txt": b"keep me"}
 STAGE = """
 import os, signal, sys
 from examples.models.moshi import MoshiError
-from examples.models.moshi.common.bundle import manifest as bundle
+from examples.models.moshi.common.bundle.manifest import BUNDLE
+from examples.models.moshi.common.staging import staged_folder
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 try:
-    with bundle.staged_bundle(sys.argv[1]) as folder:
+    with staged_folder(sys.argv[1], BUNDLE) as folder:
         (folder / "encoder.pte").write_bytes(bytes(30_000))
         if sys.argv[2] == "while writing":
             die()
@@ -61,25 +63,25 @@ def test_the_next_export_tidies_up_after_a_killed_one(bundle, tmp_path):
     before = contents(bundle)
     result = call(sys.executable, "-c", STAGE, bundle, "while writing")
     assert result.returncode == -signal.SIGKILL
-    with staged_bundle(bundle) as folder:
+    with staged_folder(bundle, BUNDLE) as folder:
         assert contents(bundle) == before
         (folder / "manifest.json").write_text("new")
     assert contents(bundle) == REPLACED and list(tmp_path.iterdir()) == [bundle]
 
 
 def test_a_second_export_to_the_same_folder_is_refused(bundle, tmp_path):
-    with staged_bundle(bundle) as folder:
+    with staged_folder(bundle, BUNDLE) as folder:
         (folder / "manifest.json").write_text("new")
         result = call(sys.executable, "-c", STAGE, bundle, "")
-        assert_clean_failure(result, "another export or download is writing", bundle)
-        with pytest.raises(MoshiError, match="another export"):
+        assert_clean_failure(result, "another command is writing", bundle)
+        with pytest.raises(MoshiError, match="another command"):
             export("demo", bundle)
     assert contents(bundle) == REPLACED and list(tmp_path.iterdir()) == [bundle]
 
 
 def test_files_that_appear_during_an_export_are_kept(tmp_path):
     with pytest.raises(MoshiError, match="holds other files"):
-        with staged_bundle(tmp_path / "out"):
+        with staged_folder(tmp_path / "out", BUNDLE):
             (tmp_path / "out").mkdir()
             (tmp_path / "out" / "mine.txt").write_text("keep me")
     assert contents(tmp_path) == {"out/mine.txt": b"keep me"}

@@ -19,7 +19,7 @@ from moshi.models import LMGen
 
 from examples.models.moshi import MoshiError, Session
 from examples.models.moshi.checkpoint.reader import open_model
-from examples.models.moshi.common.bundle.manifest import read_manifest
+from examples.models.moshi.runtime.bundle import read_manifest
 from examples.models.moshi.pipeline.manifest import write_attribution
 from examples.models.moshi.pipeline.verify import verify
 from examples.models.moshi.programs.schemes import PRESETS

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from examples.models.moshi import MoshiError, Output, Session
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.runtime.bundle import read_manifest
 from testbed import oracle
 
 from ...conftest import (

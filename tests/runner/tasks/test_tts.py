@@ -17,9 +17,9 @@ import torch
 from safetensors.torch import save_file
 
 from examples.models.moshi import MoshiError, Output, Session
-from examples.models.moshi.common.bundle.manifest import read_manifest
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.pipeline.verify import verify
+from examples.models.moshi.runtime.bundle import read_manifest
 from testbed import oracle, seeded, speech
 
 from ...conftest import (

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..common.errors import MoshiError
-from ..common.files import cure_for
+from ..common.files import fix_for
 from .console import describe, say, say_warnings
 from .parser import make_parser
 from .signals import ending_signals
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         pass  # the reader has had enough
     except OSError as error:
-        say(f"error: {error}{cure_for(error)}")
+        say(f"error: {error}{fix_for(error)}")
     except KeyboardInterrupt:
         say("error: interrupted")
         return 130

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `bench` verb. moshi_runner does the timing, so that the memory is its alone."""
+"""The `bench` command. moshi_runner does the timing, so that the memory is its alone."""
 
 import json
 import subprocess
@@ -16,33 +16,28 @@ from safetensors.numpy import save_file
 
 from ..common.audio.reading import load_audio
 from ..common.audio.writing import create_audio
-from ..common.bundle.info import bundle_info
-from ..common.bundle.manifest import bundle_files, read_manifest
 from ..common.errors import MoshiError
 from ..common.outputs import Outputs, check_distinct
 from ..common.source import EMBEDDED
 from ..runtime import voices
+from ..runtime.bundle import read_manifest
 from ..runtime.native import runner_path
 from .console import reporter, say
-from .jobs import voice_files
+from .jobs import bundle_files
 
 _VOICE_SECONDS = 10
 
 
 def main(json_path: str | None, plot_path: str | None, **options: Any) -> None:
-    bundle, voice = options["bundle"], options["voice"]
+    bundle, audio = options["bundle"], options["input_path"] or EMBEDDED / "clip.wav"
+    inputs = bundle_files(bundle, read_manifest(bundle), options["voice"])
     check_distinct(
-        [
-            *bundle_files(bundle),
-            ("--input", options["input_path"] or EMBEDDED / "clip.wav"),
-            *voice_files(bundle, [voice] if voice else []),
-        ],
-        [("--json", json_path), ("--plot", plot_path)],
+        [*inputs, ("--input", audio)], [("--json", json_path), ("--plot", plot_path)]
     )
     kind = _plot_format(plot_path) if plot_path else ""
     with Outputs() as outputs, reporter(json_path, outputs) as report:
         image = outputs.open(plot_path) if plot_path else None
-        say("Warming up, which by default lasts until the window is full, then timing")
+        say("Warming up (by default, until the attention window is full), then timing")
         table, result = bench(**options)
         report(table, result)
         if image:
@@ -71,13 +66,14 @@ def bench(
             raise MoshiError(f"{ours} must be {least} or more, not {value}")
         command += [] if value is None else [theirs, str(value)]
 
-    sample_rate = bundle_info(bundle)["sample_rate"]
+    manifest = read_manifest(bundle)
+    sample_rate = manifest["sample_rate"]
     with tempfile.TemporaryDirectory() as folder:
         audio, result = Path(folder) / "input.wav", Path(folder) / "result.json"
         with create_audio(audio, sample_rate) as write:
             write(load_audio(input_path or EMBEDDED / "clip.wav", sample_rate))
         command += ["--audio_path", str(audio), "--json_path", str(result)]
-        if path := _voice_file(read_manifest(bundle), voice, Path(folder)):
+        if path := _voice_file(manifest, voice, Path(folder)):
             command += ["--voice", str(path)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `encode` and `decode` verbs, and moshi.cpp's .mimi files.
+"""The `encode` and `decode` commands, and moshi.cpp's .mimi files.
 
 A file is the bytes MIMI, an int32 count of codebooks, and then int16 codes, frame by
 frame. Both are little-endian.
@@ -13,20 +13,20 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..common.audio.reading import open_audio
 from ..common.audio.writing import create_audio
-from ..common.bundle.info import bundle_info
-from ..common.bundle.manifest import bundle_files
 from ..common.errors import MoshiError
 from ..common.files import input_name, open_input
 from ..common.limits import MAX_CODEBOOKS
-from ..common.outputs import check_distinct, whole_file
+from ..common.outputs import Outputs, check_distinct
 from ..common.results import Samples
+from ..runtime.bundle import read_manifest
 from ..runtime.session import Session
+from .jobs import bundle_files
 from .progress import with_progress
 from .signals import first_ctrl_c
 from .speaker import loudspeaker
@@ -44,29 +44,29 @@ def encode_file(
     track: str | None = None,
 ) -> None:
     """Any bundle with an encoder will do."""
-    _check_files(bundle, input_path, output_path)
+    manifest = _checked_manifest(bundle, input_path, output_path)
     if Path(output_path).suffix.lower() not in ("", ".mimi"):
         raise MoshiError(
             f"cannot write {output_path}: `encode` makes codes, so name a .mimi file; "
             "`decode` turns that into audio"
         )
-    info = bundle_info(bundle)
-    most = info["input_codebooks"]
+    most = manifest["input_codebooks"]
     count = most if codebooks is None else codebooks
     if not 1 <= count <= most:
         raise MoshiError(
             f"{bundle} encodes {most} codebooks, so --codebooks cannot be {count}; "
             "`export --codec-only` gives them all"
         )
-    if info["card"] > 2**15:
+    if manifest["card"] > 2**15:
         raise MoshiError(f"{bundle} has codes too large for a .mimi file")
     with (
-        open_audio(input_path, info["sample_rate"], track) as audio,
-        whole_file(output_path) as file,
+        open_audio(input_path, manifest["sample_rate"], track) as audio,
+        Outputs() as outputs,
         Session(bundle, threads=threads) as session,
         first_ctrl_c(audio.end) if audio.live else nullcontext(),
         with_progress(audio, audio) as blocks,
     ):
+        file = outputs.open(output_path)
         file.write(_HEADER.pack(_MAGIC, count))
         for frame in _frames(blocks, session.frame_size):
             file.write(np.array(session.encode(frame)[:count], "<i2").tobytes())
@@ -81,20 +81,19 @@ def decode_file(
 ) -> None:
     if not output_path and not play:
         raise MoshiError("give --output, --play or both")
-    _check_files(bundle, input_path, output_path)
-    info = bundle_info(bundle)
+    manifest = _checked_manifest(bundle, input_path, output_path)
     name = input_name(input_path)
     with ExitStack() as stack:
         file = stack.enter_context(open_input(input_path))
-        count, most = _read_header(file, name), info["output_codebooks"]
+        count, most = _read_header(file, name), manifest["output_codebooks"]
         if count > most or (
-            count < most and info["task"] not in ("codec", "synthesis")
+            count < most and manifest["task"] not in ("codec", "synthesis")
         ):
             raise MoshiError(
                 f"{name} has {count} codebooks, and {bundle} decodes {most}; "
                 "`export --codec-only` decodes any number"
             )
-        rate, sinks = info["sample_rate"], []
+        rate, sinks = manifest["sample_rate"], []
         if output_path:
             sinks.append(stack.enter_context(create_audio(output_path, rate)))
         if play:
@@ -105,18 +104,23 @@ def decode_file(
             if len(frame) < 2 * count:
                 raise MoshiError(f"{name} ends in the middle of a frame; copy it again")
             codes = np.frombuffer(frame, "<i2")
-            if codes.min() < 0 or codes.max() >= info["card"]:
-                raise MoshiError(f"{name} has codes outside 0 to {info['card'] - 1}")
+            if codes.min() < 0 or codes.max() >= manifest["card"]:
+                raise MoshiError(
+                    f"{name} has codes outside 0 to {manifest['card'] - 1}"
+                )
             pcm = session.decode(codes)
             for write in sinks:
                 write(pcm)
 
 
-def _check_files(
+def _checked_manifest(
     bundle: str | Path, input_path: str | Path, output_path: str | Path | None
-) -> None:
-    inputs = [*bundle_files(bundle), ("--input", input_path)]
+) -> dict[str, Any]:
+    """Refuses an output that would replace the input, or a file of the bundle."""
+    manifest = read_manifest(bundle)
+    inputs = [*bundle_files(bundle, manifest), ("--input", input_path)]
     check_distinct(inputs, [("--output", output_path)])
+    return manifest
 
 
 def _read_header(file: BinaryIO, name: str) -> int:

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Progress goes to stderr, and a verb's result to stdout or a JSON file."""
+"""Progress goes to stderr, and a command's result to stdout or a JSON file."""
 
 import json
 import logging
@@ -14,7 +14,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from .. import common
-from ..common.bar import Bar
 from ..common.errors import MoshiError, NotABundle, NotACheckpoint, Worded
 from ..common.files import explained
 from ..common.outputs import Outputs
@@ -27,9 +26,8 @@ def as_flag(name: str, value: str) -> str:
 
 def say(line: str) -> None:
     line = line.worded(as_flag) if isinstance(line, Worded) else line
-    redrawn = isinstance(line, Bar) and not line.full and sys.stderr.isatty()
     with suppress(OSError):  # the terminal has closed
-        print(line, end="\r" if redrawn else "\n", file=sys.stderr, flush=True)
+        print(line, file=sys.stderr, flush=True)
 
 
 def describe(error: MoshiError) -> str:

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `demo` verb: the embedded model, from checkpoint to speech, with no network."""
+"""The `demo` command: the embedded model, from checkpoint to speech, with no network."""
 
 import tempfile
 from pathlib import Path

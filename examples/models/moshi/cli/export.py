@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `export` verb."""
+"""The `export` command."""
 
 from typing import Any
 

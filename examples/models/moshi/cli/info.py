@@ -3,21 +3,21 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `info` verb."""
+"""The `info` command."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from ..common.bundle.info import bundle_info
-from ..common.bundle.manifest import bundle_files, check_bundle
 from ..common.errors import MoshiError
 from ..common.outputs import check_distinct
 from ..programs.schemes import PRESETS, SCHEMES, schemes_for
+from ..runtime.bundle import bundle_info, check_bundle, read_manifest
 from .console import reporter
+from .jobs import bundle_files
 
 _FITS = {
     "yes": "yes",
-    "slowly": "only with its weights read from storage at every frame, far too slowly",
+    "slowly": "only by reading its weights from storage at every frame, which is too slow",
     "no": "no",
 }
 
@@ -29,7 +29,10 @@ def main(
     check: bool = False,
     memory: int | None = None,
 ) -> None:
-    check_distinct(bundle_files(bundle), [("--json", json_path)])
+    if json_path:
+        check_distinct(
+            bundle_files(bundle, read_manifest(bundle)), [("--json", json_path)]
+        )
     with reporter(json_path) as report:
         info = bundle_info(bundle, context)
         if check:

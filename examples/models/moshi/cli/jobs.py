@@ -3,15 +3,16 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Which files a `run` reads and writes, checked before the model loads."""
+"""Which files a command reads and writes, checked before the model loads."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..common.audio.writing import KINDS, kind_of
-from ..common.bundle.manifest import read_manifest
+from ..common.bundle.manifest import MANIFEST
 from ..common.errors import MoshiError
 from ..common.files import input_name
 from ..common.outputs import Named, Outputs
@@ -41,7 +42,9 @@ def named_outputs(
 ) -> dict[str, str | Path]:
     to_stdout = [f"--{kind}" for kind, path in records.items() if path == "-"]
     if len(to_stdout) > 1:
-        raise MoshiError(f"{' and '.join(to_stdout)} cannot all be stdout")
+        raise MoshiError(
+            f"{' and '.join(to_stdout)} would all write to stdout; give - to only one"
+        )
     outputs = {kind_of(speech): speech} if speech else {}
     return outputs | {kind: path for kind, path in records.items() if path}
 
@@ -72,9 +75,14 @@ def folder_jobs(
     return jobs
 
 
-def voice_files(bundle: str | Path, names: Sequence[str | Path]) -> Named:
-    """A voice may be given by the recording that its embedding is named after."""
-    suffix = read_manifest(bundle).get("voice", {}).get("suffix", "")
-    for name in names:
+def bundle_files(
+    bundle: str | Path, manifest: dict[str, Any], *voices: str | Path | None
+) -> Named:
+    """Those that no output may replace, each with a name for it in a message."""
+    for name in (MANIFEST, *manifest["files"]):
+        yield f"the bundle's {name}", Path(bundle) / name
+    # A voice may be given by the recording that its embedding is named after.
+    suffix = manifest.get("voice", {}).get("suffix", "")
+    for voice in filter(None, voices):
         for ending in {"", suffix}:
-            yield "--voice", Path(f"{name}{ending}").expanduser()
+            yield "--voice", Path(f"{voice}{ending}").expanduser()

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `run` verb: audio or text through a bundle, with text on stdout as it comes."""
+"""The `run` command: audio or text through a bundle, with text on stdout as it comes."""
 
 import json
 import os
@@ -17,14 +17,14 @@ from typing import Any, TextIO
 from ..common import subtitles
 from ..common.audio.reading import Audio, open_audio
 from ..common.audio.writing import KINDS, open_encoder
-from ..common.bundle.manifest import bundle_files, read_manifest
 from ..common.errors import MoshiError
 from ..common.files import explained, input_name, stdin_lines
 from ..common.outputs import check_distinct
 from ..common.results import Output, Stats
+from ..runtime.bundle import read_manifest
 from ..runtime.session import Session
 from .console import describe, say
-from .jobs import RECORDS, Job, folder_jobs, named_outputs, voice_files
+from .jobs import RECORDS, Job, bundle_files, folder_jobs, named_outputs
 from .mic import require_mic, run_mic
 from .progress import with_progress
 from .signals import first_ctrl_c
@@ -64,7 +64,7 @@ def run_file(
             "--output-dir and --formats"
         )
     if (output_dir and not inputs) or (formats and not output_dir):
-        raise MoshiError("--formats needs --output-dir, and that needs --input")
+        raise MoshiError("--formats needs --output-dir, and --output-dir needs --input")
     jobs = (
         folder_jobs(inputs, Path(output_dir), formats, manifest["task"], overwrite)
         if output_dir
@@ -72,7 +72,7 @@ def run_file(
     )
     read = [(f"the input {path}", path) for path in [*inputs, *{"-"} & {*turns}]]
     check_distinct(
-        [*bundle_files(bundle), *read, *voice_files(bundle, voices)],
+        [*bundle_files(bundle, manifest, *voices), *read],
         [(f"the output {p}", p) for job in jobs for p in job.outputs.values()],
     )
     speech = any(kind in KINDS for kind in jobs[0].outputs)
@@ -80,22 +80,20 @@ def run_file(
     if mic:
         require_mic(playback=manifest["task"] != "transcription")
 
-    def load() -> Session:
-        with ExitStack() as stack:
+    streaming = _Streaming(manifest["sample_rate"], track, turns, vad, mic)
+    with ExitStack() as stack:
+
+        def load() -> Session:
             session = stack.enter_context(Session(bundle, **options))
             if voices:
                 session.set_voice(*voices)
             if prompt is not None:
                 session.set_prompt(prompt)
-            stack.pop_all()
-        return session
+            return session
 
-    streaming = _Streaming(manifest["sample_rate"], track, turns, vad, mic)
-    if len(jobs) == 1 and not output_dir:
-        with ExitStack() as stack:
-            streaming.run(jobs[0], lambda: stack.enter_context(load()))
-        return
-    with load() as session:
+        if len(jobs) == 1 and not output_dir:
+            return streaming.run(jobs[0], load)
+        session = load()
         if output_dir:
             with explained(f"write {output_dir}"):
                 Path(output_dir).mkdir(parents=True, exist_ok=True)
@@ -186,7 +184,7 @@ def _check_request(
     vad: bool,
 ) -> None:
     """The runner refuses these too, but only after loading, and without the flags' names."""
-    task = manifest.get("task")
+    task = manifest["task"]
     if text and task != "synthesis":
         raise MoshiError(
             f"{bundle} is a {task} bundle, which takes --input; for --text, export "
@@ -202,7 +200,7 @@ def _check_request(
         )
     if speech and task == "transcription":
         raise MoshiError(
-            f"{bundle} gives text alone, so leave out --output; for speech, export Hibiki, Moshi or a TTS model"
+            f"{bundle} gives only text, so leave out --output; for speech, export Hibiki, Moshi or a TTS model"
         )
     if vad and not manifest.get("turn_classes"):
         raise MoshiError(

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `serve` verb: bundles behind Kyutai's and OpenAI's routes, and a page."""
+"""The `serve` command: bundles behind Kyutai's and OpenAI's routes, and a page."""
 
 import asyncio
 import os

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The signals that end a verb, and the Ctrl-C that ends only a live input."""
+"""The signals that end a command, and the Ctrl-C that ends only a live input."""
 
 import signal
 import threading

@@ -3,18 +3,18 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The `verify` verb."""
+"""The `verify` command."""
 
 from pathlib import Path
 from typing import Any
 
-from ..common.bundle.manifest import bundle_files
 from ..common.errors import MoshiError
 from ..common.outputs import Named, check_distinct
 from ..common.source import EMBEDDED, Source
 from ..pipeline.verify import Thresholds, checks, verify
+from ..runtime.bundle import read_manifest
 from .console import as_flag, reporter, say
-from .jobs import voice_files
+from .jobs import bundle_files
 
 
 def main(json_path: str | None, **options: Any) -> None:
@@ -32,9 +32,8 @@ def main(json_path: str | None, **options: Any) -> None:
 def _inputs(
     bundle: str, model: str, input_path: str | None, lora: str | None, **rest: Any
 ) -> Named:
-    yield from bundle_files(bundle)
+    yield from bundle_files(bundle, read_manifest(bundle), rest["voice"])
     yield "--input", input_path or EMBEDDED / "clip.wav"
-    yield from voice_files(bundle, [rest["voice"]] if rest["voice"] else [])
     for flag, name in (("--model", model), ("--lora", lora)):
         if name and Path(name).is_file():
             yield flag, name

@@ -41,7 +41,7 @@ class Worded(str):
 
 
 class MoshiError(Exception):
-    """A failure that the user can cure. Its message names the cause."""
+    """A failure that the user can fix. Its message names the cause."""
 
     def __init__(self, *arguments: object) -> None:
         self._message = str(Exception(*arguments))

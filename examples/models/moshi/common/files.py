@@ -28,10 +28,10 @@ def explained(action: str) -> Iterator[None]:
         raise
     except OSError as error:
         reason = error.strerror or error
-        raise MoshiError(f"cannot {action}: {reason}{cure_for(error)}") from error
+        raise MoshiError(f"cannot {action}: {reason}{fix_for(error)}") from error
 
 
-def cure_for(error: OSError) -> str:
+def fix_for(error: OSError) -> str:
     crowded = error.errno in (errno.EMFILE, errno.ENFILE)
     return "; close some, or raise the limit with `ulimit -n`" * crowded
 

@@ -7,7 +7,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from .errors import MoshiError
 from .files import read_small_file
@@ -18,32 +18,18 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:80]}..."
 
 
-def read_json(path: Path, as_runner: bool = False) -> Any:
-    """With `as_runner`, what the runner's parser refuses is refused here too."""
-
+def read_json(path: Path) -> Any:
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for key, value in pairs:
             if key in values and values[key] != value:
                 raise MoshiError(f"{path} gives {shown(key)} two different values")
-            if key in values and as_runner:
-                raise MoshiError(f"{path} has a key twice: {shown(key)}")
             values[key] = value
         return values
 
-    def no_number(word: str) -> NoReturn:
-        raise ValueError(f"it holds {word}")
-
-    data = read_small_file(path)
-    if as_runner and not json.detect_encoding(data).startswith("utf-8"):
-        raise MoshiError(f"{path} is UTF-16; save it as UTF-8")
     try:
         # From bytes, so that json finds the encoding and skips a BOM.
-        return json.loads(
-            data,
-            object_pairs_hook=once_each,
-            parse_constant=no_number if as_runner else None,
-        )
+        return json.loads(read_small_file(path), object_pairs_hook=once_each)
     except UnicodeError as error:
         raise MoshiError(
             f"{path} is not valid JSON: it is neither UTF-8 nor UTF-16; save it as UTF-8"
@@ -52,5 +38,5 @@ def read_json(path: Path, as_runner: bool = False) -> Any:
         curly = isinstance(error, json.JSONDecodeError) and error.doc.startswith(
             tuple("“”„‘’«"), error.pos
         )
-        cure = "; replace the curly quotes with straight ones" * curly
-        raise MoshiError(f"{path} is not valid JSON: {error}{cure}") from error
+        fix = "; replace the curly quotes with straight ones" * curly
+        raise MoshiError(f"{path} is not valid JSON: {error}{fix}") from error

@@ -12,8 +12,8 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -141,12 +141,6 @@ class Outputs:
                     undo.pop_all()
                     self.written = list(names.values())
                     return
-
-
-@contextmanager
-def whole_file(path: str | Path) -> Iterator[BinaryIO]:
-    with Outputs() as outputs:
-        yield outputs.open(path)
 
 
 def _claim(path: Path, undo: ExitStack) -> bool:

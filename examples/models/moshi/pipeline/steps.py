@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..common.bundle.manifest import staged_bundle
+from ..common.bundle.manifest import BUNDLE
 from ..common.errors import MoshiError, Worded, keyword
+from ..common.staging import staged_folder
 from ..programs.schemes import SCHEMES
 from .job import Job
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def run_job(job: Job, progress: Callable[[str], None]) -> Path:
     started = time.monotonic()
-    with staged_bundle(job.output_dir) as folder:
+    with staged_folder(job.output_dir, BUNDLE) as folder:
         progress(f"Reading {job.model}")
         advice = _fill(job, folder, progress)
         size = sum(path.stat().st_size for path in folder.iterdir())

@@ -23,11 +23,10 @@ import torch
 from ..checkpoint.reader import Checkpoint, Codec, open_model
 from ..checkpoint.shapes import lm_shapes
 from ..common.audio.reading import load_audio
-from ..common.bundle.info import bundle_info
-from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError, Worded, keyword
 from ..common.source import EMBEDDED
 from ..programs.schemes import SCHEMES
+from ..runtime.bundle import bundle_info, read_manifest
 from ..runtime.session import Session
 from ..runtime.voices import find_embedding
 from .reference import Trace, require_reference, trace_reference

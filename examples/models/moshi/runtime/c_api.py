@@ -65,6 +65,12 @@ class Info(ctypes.Structure):
     ]
 
 
+class Memory(ctypes.Structure):
+    _fields_ = [
+        (part, c_int64) for part in ("mapped", "copied", "caches", "window", "runtime")
+    ]
+
+
 class Times(ctypes.Structure):
     _fields_ = [(stage, c_double) for stage in STAGES]
 
@@ -95,6 +101,8 @@ class Stats(ctypes.Structure):
 
 # The functions that return a status, with their arguments.
 _FUNCTIONS: dict[str, list[Any]] = {
+    "moshi_check_bundle": [c_char_p],
+    "moshi_bundle_memory_parts": [c_char_p, POINTER(Memory)],
     "moshi_open": [c_char_p, POINTER(Options), POINTER(c_void_p)],
     "moshi_model_open": [c_char_p, c_int32, POINTER(c_void_p)],
     "moshi_model_session": [c_void_p, POINTER(Options), POINTER(c_void_p)],

@@ -24,6 +24,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..common.errors import MoshiError
+from ..common.staging import staged_folder
 from . import sdk, toolchain
 from .ready_built import VARIABLE, ready_folder, ready_library, ready_program
 
@@ -46,7 +47,7 @@ def runner_path() -> Path:
 
 def write_sdk(output_dir: str | Path) -> None:
     """Makes `output_dir` the SDK of the runner that this package uses."""
-    with sdk.staged_sdk(output_dir) as staged:
+    with staged_folder(output_dir, sdk.SDK) as staged:
         source = ready_folder() or _built()
         if (source / "cmake_install.cmake").is_file():
             toolchain.install(source, staged)

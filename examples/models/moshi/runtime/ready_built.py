@@ -14,7 +14,7 @@ from ..common.errors import MoshiError
 from ..common.files import explained
 
 VARIABLE = "EXECUTORCH_MOSHI_RUNNER"
-_CURE = "name an SDK or the runner's CMake build folder, or unset it"
+_FIX = "name an SDK or the runner's CMake build folder, or unset it"
 
 
 def ready_folder() -> Path | None:
@@ -27,7 +27,7 @@ def ready_folder() -> Path | None:
     with explained(f"read {VARIABLE}={value}"):
         if not folder.is_dir():
             problem = "is not a folder" if folder.exists() else "does not exist"
-            raise MoshiError(f"{VARIABLE} names {folder}, which {problem}; {_CURE}")
+            raise MoshiError(f"{VARIABLE} names {folder}, which {problem}; {_FIX}")
     return folder
 
 
@@ -70,5 +70,5 @@ def _find(subfolder: str, name: str) -> Path | None:
                 return path
     raise MoshiError(
         f"{VARIABLE} names {folder}, which holds neither {subfolder}/{name} "
-        f"nor {name}; {_CURE}"
+        f"nor {name}; {_FIX}"
     )

@@ -3,19 +3,15 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""An SDK's folder: checking it, and putting a new one in place whole."""
+"""An SDK's folder: checking it and copying it."""
 
 import hashlib
-import os
 import re
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from ..common.errors import MoshiError, keyword
-from ..common.files import explained
+from ..common.staging import Kind
 
 LISTING = Path("share/moshi/SHA256SUMS")
 
@@ -40,64 +36,26 @@ def copy_sdk(source: Path, destination: Path) -> None:
         shutil.copy(source / name, destination / name)
 
 
-@contextmanager
-def staged_sdk(output_dir: str | Path) -> Iterator[Path]:
-    """Gives an empty folder, which becomes `output_dir` if the block ends well.
-
-    That may hold an SDK as it was written, and nothing else.
-    """
-    target = Path(os.path.realpath(output_dir))
-    with explained(f"write {output_dir}"):
-        _require_replaceable(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        prefix = f".{target.name}.partial-"
-        with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as work:
-            new, old = Path(work, "new"), Path(work, "old")
-            new.mkdir()
-            yield new
-            for path in filter(Path.is_file, new.rglob("*")):
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            _require_replaceable(target)  # a build takes a while
-            try:
-                if target.exists():
-                    shutil.copymode(target, new)
-                    target.rename(old)
-                new.rename(target)
-            finally:
-                if old.exists() and not target.exists():
-                    old.rename(target)
-
-
-def _require_replaceable(target: Path) -> None:
-    named = f"{keyword('output_dir')} {target}"
-    if target in (Path.cwd(), *Path.cwd().parents):
-        raise MoshiError(f"{named} holds the working folder; name a new one")
-    if os.path.ismount(target):
-        raise MoshiError(f"{named} is a mount point; name a folder in it")
-    if not target.exists():
-        return
-    if not target.is_dir():
-        raise MoshiError(f"{named} is a file; name a new or empty folder")
+def _our_files(target: Path) -> list[Path]:
+    """A folder is replaced only if it holds an SDK as it was written, and nothing else."""
     listing = _listing(target)
-    folders = {folder for name in listing for folder in name.parents}
-    waiting = sorted(target.iterdir())
-    while waiting:
-        path = waiting.pop(0)
+    folders = {folder for name in listing for folder in (*name.parents, LISTING.parent)}
+    for path in target.rglob("*"):
         name = path.relative_to(target)
-        if path.is_symlink():
-            ours = False
-        elif path.is_dir():
-            ours = name in folders or bool(listing) and name in LISTING.parents
-            waiting += sorted(path.iterdir()) if ours else []
+        if path.is_dir():
+            ours = name in folders
         else:
             ours = name == LISTING or _has_digest(path, listing.get(name))
-        if not ours:
+        if path.is_symlink() or not ours:
             what = "has been changed" if name in listing else "is no part of an SDK"
             raise MoshiError(
-                f"{named} holds {name}, which {what}; move it away, "
-                "or name a new or empty folder"
+                f"{keyword('output_dir')} {target} holds {name}, which {what}; "
+                "move it away, or name a new or empty folder"
             )
+    return list(target.iterdir())
+
+
+SDK = Kind(LISTING.parts[0], _our_files)
 
 
 def _listing(folder: Path) -> dict[Path, str]:

@@ -19,11 +19,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..common.audio.reading import open_audio
-from ..common.bundle.manifest import read_manifest
 from ..common.errors import MoshiError
 from ..common.results import Output, Samples, Scores, Stats, Word
 from ..common.typed import typed
 from . import arguments, c_api, voices
+from .bundle import read_manifest
 from .handle import Handle
 
 Chunk = ArrayLike | str

@@ -40,7 +40,7 @@ def require_compiler() -> None:
     if sys.platform == "win32":
         raise MoshiError("the runner builds on Linux and macOS; on Windows, use WSL")
     if not compiler():
-        cure = (
+        fix = (
             "xcode-select --install"
             if sys.platform == "darwin"
             else "`sudo apt install g++` or `sudo dnf install gcc-c++`"
@@ -48,7 +48,7 @@ def require_compiler() -> None:
         chosen = os.environ.get("CXX", "").strip()
         found = f"CXX={chosen} was not found" if chosen else "none was found"
         raise MoshiError(
-            f"the runner needs a C++17 compiler, and {found}; install one: {cure}"
+            f"the runner needs a C++17 compiler, and {found}; install one: {fix}"
         )
 
 

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common.bundle.manifest import MANIFEST, read_manifest
+from ..common.bundle.manifest import MANIFEST
 from ..common.errors import MoshiError, keyword
+from ..runtime.bundle import read_manifest
 from ..runtime.model import Model
 from ..runtime.session import Session
 from .capacity import measure

@@ -3,4 +3,4 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""A bundle as files: its manifest, its checksums, its folder and its download."""
+"""A bundle as files: its manifest, its checksums and its download."""

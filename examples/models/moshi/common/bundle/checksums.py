@@ -5,6 +5,7 @@
 
 """The checksums of a bundle's files and of its manifest: see docs/internals.md."""
 
+import hashlib
 import math
 import struct
 from collections.abc import Iterator, Mapping
@@ -13,44 +14,18 @@ from typing import Any
 
 import xxhash
 
-from ..errors import MoshiError
 from ..files import explained
 
 
 def file_entry(path: Path) -> dict[str, Any]:
-    digest = xxhash.xxh64()
     with explained(f"read {path}"), path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
+        digest = hashlib.file_digest(file, xxhash.xxh64)  # type: ignore[arg-type]
         return {"bytes": file.tell(), "xxh64": digest.hexdigest()}
-
-
-def check_size(path: Path, size: int) -> None:
-    with explained(f"read {path}"):
-        found = path.stat().st_size if path.exists() else None
-    if found != size:
-        problem = "missing" if found is None else "not the size that was exported"
-        raise MoshiError(f"{path} is {problem}; copy the bundle again")
-
-
-def check_file(path: Path, entry: Mapping[str, Any]) -> None:
-    check_size(path, entry["bytes"])
-    if file_entry(path)["xxh64"] != entry["xxh64"]:
-        raise MoshiError(
-            f"{path} is damaged: it does not match its checksum; copy the bundle again"
-        )
 
 
 def manifest_checksum(manifest: Mapping[str, Any]) -> str:
     fields = {key: value for key, value in manifest.items() if key != "checksum"}
     return xxhash.xxh64_hexdigest(b"".join(_spelt(fields)))
-
-
-def is_sealed(manifest: Mapping[str, Any]) -> bool:
-    """True also of an early manifest, and of one whose editor has waived the check."""
-    if "checksum" not in manifest:
-        return manifest.get("checksums") is None
-    return manifest["checksum"] in (None, manifest_checksum(manifest))
 
 
 def _spelt(value: Any) -> Iterator[bytes]:

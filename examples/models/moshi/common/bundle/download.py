@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Downloads a bundle. docs/delivery.md has the rules, which the apps keep too."""
+"""Downloads a bundle. docs/delivery.md has the rules, which the apps follow too."""
 
 import math
 import os
@@ -15,7 +15,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 import requests
@@ -23,16 +22,9 @@ import requests
 from ..errors import MoshiError, keyword
 from ..files import explained
 from ..limits import MAX_FILE_BYTES
-from .checksums import check_file
-from .manifest import (
-    DOWNLOADED,
-    MANIFEST,
-    check_bundle,
-    commit,
-    read_manifest,
-    work_folder,
-    workspace,
-)
+from ..staging import DOWNLOADED, commit, work_folder, workspace
+from .checksums import file_entry
+from .manifest import BUNDLE, MANIFEST, Listing, read_listing
 
 # In seconds. The waits double while tries get no further, until they use up the
 # patience. That is brief where the fault is likely to last, as with a mistyped host.
@@ -191,8 +183,8 @@ class _Server:
             asked = _seconds(reply.headers.get("Retry-After", ""))
             raise _Setback(f"HTTP {status}", retry_after=asked)
         absent = self._absent if path.name == MANIFEST else "publish the whole bundle"
-        cure = {401: self._private, 403: self._private, 404: absent}.get(status)
-        raise self.refusal(path.name, f"HTTP {status}" + f"; {cure}" * bool(cure))
+        fix = {401: self._private, 403: self._private, 404: absent}.get(status)
+        raise self.refusal(path.name, f"HTTP {status}" + f"; {fix}" * bool(fix))
 
 
 def _seconds(retry_after: str) -> int:
@@ -234,14 +226,15 @@ def download(
             f"{keyword('timeout')} must be above 0 and at most 3600 seconds"
         )
     server = _Server(source, revision, timeout, waiting)
-    text, listing = _manifest(server)
+    text = _manifest(server)
+    listing = read_listing(text, server.shown(MANIFEST))
     target = Path(os.path.realpath(output_dir))
     # With no lock, so that many processes may ask at once, and on a read-only disk.
-    if _holds(target, text) and not work_folder(target).exists():
+    if _holds(target, text, listing) and not work_folder(target).exists():
         return False
-    with explained(f"write {output_dir}"), workspace(target) as work:
+    with explained(f"write {output_dir}"), workspace(target, BUNDLE) as work:
         parts = work / DOWNLOADED
-        if _holds(target, text):
+        if _holds(target, text, listing):
             shutil.rmtree(parts, ignore_errors=True)
             return False
         parts.mkdir(exist_ok=True)
@@ -249,43 +242,30 @@ def download(
             raise MoshiError(f"{parts} is in the way; remove it")
         _gather(server, listing, parts, progress)
         (parts / MANIFEST).write_bytes(text)
-        commit(parts, target)
+        commit(parts, target, BUNDLE)
     return True
 
 
-def _holds(folder: Path, manifest: bytes) -> bool:
+def _holds(folder: Path, manifest: bytes, listing: Listing) -> bool:
     with suppress(OSError, MoshiError):
-        return (folder / MANIFEST).read_bytes() == manifest and check_bundle(folder)
+        return (folder / MANIFEST).read_bytes() == manifest and all(
+            file_entry(folder / name) == entry for name, entry in listing.items()
+        )
     return False
 
 
-def _manifest(server: _Server) -> tuple[bytes, dict[str, Any]]:
-    """Its bytes, and its checksums."""
+def _manifest(server: _Server) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, MANIFEST)
         server.fetch(path, None, lambda _: None)
         text = path.read_bytes()
-        if b'"programs"' not in text:
-            raise server.refusal(MANIFEST, f"it is no manifest; {_WHICH_ADDRESS}")
-        try:
-            manifest = read_manifest(folder)
-        except MoshiError as error:
-            message = str(error).replace(str(path), server.shown(MANIFEST))
-            raise MoshiError(message) from error
-    listing = manifest.get("checksums", {})
-    for name in [each["file"] for each in manifest["programs"]] + manifest["files"]:
-        if name not in listing:
-            raise server.refusal(
-                MANIFEST, f"{name} has no checksum; export the bundle again"
-            )
-    return text, listing
+    if b'"programs"' not in text:
+        raise server.refusal(MANIFEST, f"it is no manifest; {_WHICH_ADDRESS}")
+    return text
 
 
 def _gather(
-    server: _Server,
-    listing: dict[str, Any],
-    parts: Path,
-    progress: Callable[[int, int], None],
+    server: _Server, listing: Listing, parts: Path, progress: Callable[[int, int], None]
 ) -> None:
     for path in parts.iterdir():
         if path.name not in listing or _size(path) > listing[path.name]["bytes"]:
@@ -303,20 +283,17 @@ def _gather(
         progress(done + size, total)
 
     for name, entry in listing.items():
-        _take(server, parts / name, entry, show)
+        path = parts / name
+        # Twice, since the first time it may have begun as an earlier bundle's file.
+        for _ in range(2):
+            if not path.exists() or _size(path) < entry["bytes"]:
+                server.fetch(path, entry["bytes"], show)
+            if file_entry(path) == entry:
+                break
+            path.unlink()
+        else:
+            raise server.refusal(
+                name, "it does not match its checksum; publish it again"
+            )
         show(entry["bytes"])
         done += entry["bytes"]
-
-
-def _take(
-    server: _Server, path: Path, entry: dict[str, Any], show: Callable[[int], None]
-) -> None:
-    # Twice, since the first time it may have begun as an earlier bundle's file.
-    for _ in range(2):
-        if not path.exists() or _size(path) < entry["bytes"]:
-            server.fetch(path, entry["bytes"], show)
-        try:
-            return check_file(path, entry)
-        except MoshiError:
-            path.unlink()
-    raise server.refusal(path.name, "it does not match its checksum; publish it again")

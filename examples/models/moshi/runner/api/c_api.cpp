@@ -197,6 +197,14 @@ moshi_status moshi_bundle_memory(
   });
 }
 
+moshi_status moshi_bundle_memory_parts(const char* path, moshi_memory* parts) {
+  return with_manifest(__func__, path, parts, [&](const moshi::Manifest& m) {
+    const auto& [mapped, copied, caches, window, runtime] = m.memory;
+    *parts = {mapped, copied, caches, window, runtime};
+    return moshi::check_sizes(m);
+  });
+}
+
 moshi_status moshi_bundle_files(
     const char* path,
     void (*visit)(void* context, const char* name),

@@ -114,7 +114,7 @@ std::string state_of(
 
 /// Where a pass is remembered: the user's cache, which leaves a bundle as it
 /// is, and else the bundle, since an Android app has no such folder.
-std::vector<fs::path> places_for(const std::string& folder) {
+std::vector<fs::path> notes_for(const std::string& folder) {
 #if defined(__APPLE__)
   constexpr const char* kInHome = "Library/Caches/executorch-moshi/checked";
 #else
@@ -211,20 +211,20 @@ Error check_once(
     return Error::Ok;
   }
   const std::string state = state_of(folder, files);
-  const std::vector<fs::path> places = places_for(folder);
-  for (const fs::path& place : places) {
-    if (std::string passed; std::ifstream(place) >> passed && passed == state) {
+  const std::vector<fs::path> notes = notes_for(folder);
+  for (const fs::path& note : notes) {
+    if (std::string passed; std::ifstream(note) >> passed && passed == state) {
       return Error::Ok;
     }
   }
   for (const ListedFile& file : files) {
     MOSHI_TRY(check_file(folder + "/" + file.name, file));
   }
-  for (size_t i = 0; !state.empty() && i < places.size(); ++i) {
+  for (size_t i = 0; !state.empty() && i < notes.size(); ++i) {
     std::error_code ignored;
-    fs::create_directories(places[i].parent_path(), ignored);
-    fs::remove(places[i], ignored); // never written through a link
-    if (std::ofstream(places[i]) << state << std::endl) {
+    fs::create_directories(notes[i].parent_path(), ignored);
+    fs::remove(notes[i], ignored); // never written through a link
+    if (std::ofstream(notes[i]) << state << std::endl) {
       break;
     }
   }
@@ -232,9 +232,9 @@ Error check_once(
 }
 
 void forget_check(const std::string& folder) {
-  for (const fs::path& place : places_for(folder)) {
+  for (const fs::path& note : notes_for(folder)) {
     std::error_code ignored;
-    fs::remove(place, ignored);
+    fs::remove(note, ignored);
   }
 }
 

@@ -18,7 +18,7 @@
 namespace moshi {
 namespace {
 
-// common/limits.py holds export to the same.
+// common/limits.py gives export the same limits.
 constexpr int kMaxSize = 1 << 20;
 constexpr int kMaxCodebooks = 64;
 constexpr double kMaxBytes = 1e12;
@@ -100,6 +100,17 @@ class Reader {
       result.push_back(item.string);
     }
     return result;
+  }
+
+  const Json& field(const Json& object, const char* key, Json::Type type) {
+    check(object[key].type == type, key);
+    return object[key];
+  }
+
+  /// A null value if it is absent.
+  const Json& optional(const Json& object, const char* key, Json::Type type) {
+    const Json& value = object[key];
+    return value.type == Json::Type::Null ? value : field(object, key, type);
   }
 
   std::string file(const Json& object, const char* key) {
@@ -204,19 +215,55 @@ void read_task(Reader& read, const Json& json, Manifest& m) {
 }
 
 Memory read_memory(Reader& read, const Json& programs) {
-  Memory memory{0, 0, 0, kRuntimeBytes};
+  Memory memory{0, 0, 0, 0, kRuntimeBytes};
   std::map<std::string, int64_t> caches; // programs that name one share it
   for (const Json& program : programs.items) {
-    (program["delegate_calls"].number > 0 ? memory.copied : memory.mapped) +=
-        read.bytes(program, "bytes");
-    memory.caches += read.bytes(program, "voice_bytes");
+    const bool delegated = read.integer(program, "delegate_calls", 0) > 0;
+    (delegated ? memory.copied : memory.mapped) += read.bytes(program, "bytes");
     int64_t& cache = caches[program["cache"].string];
-    cache = std::max(cache, read.bytes(program, "cache_bytes"));
-  }
-  for (const auto& cache : caches) {
-    memory.caches += cache.second;
+    const int64_t more =
+        std::max(cache, read.bytes(program, "cache_bytes")) - cache;
+    cache += more;
+    memory.caches += more + read.bytes(program, "voice_bytes");
+    memory.window += program["component"].string == "temporal" ? more : 0;
   }
   return memory;
+}
+
+/// The types of the other fields that Python and the apps read.
+void check_types(Reader& read, const Json& json) {
+  using Type = Json::Type;
+  read.field(json, "model", Type::String);
+  read.field(json, "backend", Type::String);
+  read.field(json, "stages", Type::Object);
+  read.optional(json, "revision", Type::String);
+  read.optional(json, "checksums", Type::Object);
+  const Json& schemes = read.field(json, "quantization", Type::Object);
+  for (const char* key :
+       {"preset", "qlinear", "qembedding", "qlinear_codec", "kv_cache"}) {
+    read.field(schemes, key, Type::String);
+  }
+  read.optional(schemes, "qlinear_head", Type::String);
+  if (const Json& target = read.optional(json, "target", Type::Object);
+      target.type == Type::Object) {
+    for (const Json& part :
+         read.field(target, "accelerate", Type::Array).items) {
+      read.check(part.type == Type::String, "accelerate");
+    }
+    read.optional(target, "weights", Type::String);
+  }
+  if (const Json& voice = read.optional(json, "voice", Type::Object);
+      voice.type == Type::Object) {
+    const Json& suffix = read.field(voice, "suffix", Type::String);
+    read.check(is_file_name("name" + suffix.string), "suffix");
+    read.integer(voice, "dim");
+  }
+  for (const Json& program : read.field(json, "programs", Type::Array).items) {
+    read.field(program, "name", Type::String);
+    read.field(program, "backend", Type::String);
+    read.field(program, "other_operators", Type::Object);
+    read.field(program, "notes", Type::Array);
+  }
 }
 
 } // namespace
@@ -277,6 +324,7 @@ Result<Manifest> read_manifest(const std::string& folder) {
   m.card = read.integer(json, "card");
   m.context = read.integer(json, "context");
 
+  check_types(read, json);
   std::set<std::string> names;
   for (const Json& program : json["programs"].items) {
     read.check(names.insert(program["name"].string).second, "name");
@@ -326,10 +374,15 @@ Error check_for_use(const Manifest& m) {
   return check_once(m.folder, used);
 }
 
-Error check_in_full(const Manifest& m) {
+Error check_sizes(const Manifest& m) {
   for (const ProgramSpec& program : m.programs) {
     MOSHI_TRY(check_size(program.path, program.bytes));
   }
+  return Error::Ok;
+}
+
+Error check_in_full(const Manifest& m) {
+  MOSHI_TRY(check_sizes(m));
   for (const ListedFile& file : m.checksums) {
     if (const Error error = check_file(m.folder + "/" + file.name, file);
         error != Error::Ok) {

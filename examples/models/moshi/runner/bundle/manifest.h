@@ -75,11 +75,12 @@ struct VoiceSpec {
   int heads;
 };
 
-/// What a model and one stream need. common/bundle/info.py makes the same sum.
+/// What a model and one stream need.
 struct Memory {
   int64_t mapped; // weights that the system can drop, and read again
   int64_t copied; // weights that a delegate keeps in a form of its own
   int64_t caches; // for each stream
+  int64_t window; // the part of `caches` that grows with the context
   int64_t runtime;
 
   int64_t unshared() const {
@@ -142,6 +143,9 @@ Result<Manifest> read_manifest(const std::string& folder);
 
 /// The files that a stream may read, unless they are known to be sound.
 Error check_for_use(const Manifest& manifest);
+
+/// Only that each program is there, and has its size.
+Error check_sizes(const Manifest& manifest);
 
 /// Every file, whatever is known of it.
 Error check_in_full(const Manifest& manifest);

@@ -187,6 +187,19 @@ MOSHI_API moshi_status moshi_bundle_memory(
     int64_t* mapped_bytes,
     int64_t* private_bytes);
 
+/* The same memory, in its parts. */
+typedef struct moshi_memory {
+  int64_t mapped; /* weights */
+  int64_t copied; /* weights that a delegate keeps in a form of its own */
+  int64_t caches; /* for each session */
+  int64_t window; /* the part of `caches` that grows with the context */
+  int64_t runtime;
+} moshi_memory;
+
+/* It fails if a program is missing, or has the wrong size. */
+MOSHI_API moshi_status
+moshi_bundle_memory_parts(const char* path, moshi_memory* parts);
+
 /* Calls `visit` with the name of each of the bundle's files. */
 MOSHI_API moshi_status moshi_bundle_files(
     const char* path,
