@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         # On demand, so that `run` starts without PyTorch.
-        module, _, function = options.pop("verb").partition(":")
+        module, _, function = options.pop("command").partition(":")
         with say_warnings():
             getattr(import_module(f".{module}", __name__), function or "main")(
                 **options
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         reason = str(error).strip().rpartition("\n")[2]
         say(f"error: {'out of memory: ' * crowded}cannot load a library ({reason})")
     except MemoryError:
-        say("error: out of memory; `info` gives how much a bundle needs")
+        say("error: out of memory; `info` shows how much a bundle needs")
     except BrokenPipeError:
         pass  # the reader has had enough
     except OSError as error:

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Every verb's flags. A verb is `main` in the file of its name, unless it says otherwise."""
+"""The flags of every command. A command is `main` in the file of its name, by default."""
 
 import argparse
 import re
@@ -16,12 +16,27 @@ from ..common.version import VERSION
 from ..programs.schemes import PRESETS, schemes_for
 
 _SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"
-_TEXT_HELP = "to speak; - is stdin; each further --text changes the speaker"
-_VOICE_HELP = "a file, or a name in kyutai/tts-voices; once for each speaker"
-_INPUTS_HELP = "an audio or video file; - is stdin; may be repeated"
-_TRACK_HELP = "a sound track's number, from 1, or its language (the default track)"
-_SPEECH_HELP = "the speech: .wav, .flac, .mp3, .ogg, .opus, .m4a or .aac"
+_TEXT_HELP = "the text to speak, or - for stdin; each new --text changes the speaker"
+_VOICE_HELP = "a file, or a name in kyutai/tts-voices; give one for each speaker"
+_INPUT_HELP = "an audio or video file, or - for stdin"
+_SPEECH_HELP = "the audio file to write: .wav, .flac, .mp3, .ogg, .opus, .m4a or .aac"
+_JSON_HELP = "write the result as JSON; - means stdout"
 _MANY: dict[str, Any] = {"action": "append", "default": []}
+_COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
+_SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
+_INPUT: dict[str, Any] = {"dest": "input_path", "metavar": "AUDIO"}
+_MIMI: dict[str, Any] = {"required": True, "metavar": "MIMI"}
+
+# The arguments that mean the same in several commands.
+_SHARED: dict[str, dict[str, Any]] = {
+    "bundle": {"metavar": "BUNDLE", "help": "a folder that `export` or `pull` wrote"},
+    "--codebooks": {**_COUNT, "help": "use fewer, for TTS or the codec (default: all)"},
+    "--json": {"dest": "json_path", "metavar": "FILE", "help": _JSON_HELP},
+    "--output-dir": {"metavar": "DIR", "help": "the folder to write"},
+    "--revision": {"help": "a branch, tag or commit on the hub"},
+    "--threads": {**_COUNT, "help": "CPU threads (default: the fast cores, up to 8)"},
+    "--track": {"help": "the sound track to use: a number from 1, or a language"},
+}
 
 
 class _Once(argparse.Action):
@@ -61,175 +76,147 @@ def make_parser() -> argparse.ArgumentParser:
         description="Export Kyutai's streaming speech models to ExecuTorch, and run them.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
-    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def verb(name: str, text: str, action: str = "") -> Callable[..., Any]:
+    def command(name: str, text: str, action: str = "") -> Callable[..., Any]:
         # No abbreviations: a later flag could make one ambiguous.
-        sub = verbs.add_parser(name, help=text, description=text, allow_abbrev=False)
-        sub.set_defaults(verb=action or name)
-        return sub.add_argument
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(command=action or name)
+        return lambda flag, **own: sub.add_argument(flag, **_SHARED.get(flag, {}) | own)
 
-    add = verb("export", "turn a checkpoint into a bundle")
+    add = command("export", "turn a checkpoint into a bundle")
     add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)
     add("--output-dir", required=True, metavar="BUNDLE", help="the folder to write")
     add("--backend", choices=list(BACKENDS), default="cpu", help="what runs it (cpu)")
     add("--quantize", choices=list(PRESETS), default="int4", help="the preset (int4)")
     add("--context", type=int, metavar="N", help="attention window, in 80 ms frames")
-    add("--revision", help="a branch, tag or commit on the hub")
-    add("--guidance", action="store_true", help="allow --cfg-coef, at twice the work")
-    add("--lora", metavar="ADAPTER", help="a file, folder or hub id to merge in")
-    add("--codec-only", action="store_true", help="Mimi alone, for encode and decode")
-    add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
-    add(
-        "--qlinear",
-        choices=schemes_for("linear"),
-        help="the language model's linear layers",
-    )
-    add("--qlinear-group-size", type=int, metavar="N", help="0 is by row (32)")
+    add("--revision")
+    add("--guidance", action="store_true", help="allow --cfg-coef; doubles the work")
+    add("--lora", metavar="ADAPTER", help="a fine-tune to merge: a path or a hub id")
+    add("--codec-only", action="store_true", help="only Mimi, for encode and decode")
+    add("--codebooks")
+    add("--qlinear", choices=schemes_for("linear"), help="the model's linear layers")
+    add("--qlinear-group-size", **_COUNT, help="0 means a whole row (default: 32)")
     add("--qembedding", choices=schemes_for("embedding"), help="its embedding tables")
     add("--qlinear-codec", choices=schemes_for("codec"), help="Mimi's weights")
-    add(
-        "--kv-cache",
-        choices=schemes_for("cache"),
-        help="the temporal transformer's cache",
-    )
+    add("--kv-cache", choices=schemes_for("cache"), help="the attention cache")
     add("--accelerate", metavar="PARTS", help=f"of {','.join(PARTS)} (the first two)")
     attentions = sorted({way for each in BACKENDS.values() for way in each.attentions})
     add("--attention", choices=attentions, help="how caches are kept (by back end)")
     units = BACKENDS["coreml"].choices["compute_units"]
     add("--compute-units", choices=units, help="for Core ML (all)")
     add("--soc", help="the chip for QNN, such as SM8650")
-    add("--shards", type=int, metavar="N", help="temporal programs (by size)")
+    add("--shards", **_COUNT, help="how many programs the main transformer is cut into")
     add(
         "--calibration-audio",
         action="extend",
         nargs="+",
         metavar="AUDIO",
-        help="speech to fit 4 bits to",
+        help="speech like your input, which makes 4 and 6 bits more accurate",
     )
-    add("--calibration-text", metavar="TEXT", help="the same for TTS")
-    add("--calibration-voice", metavar="VOICE", help="the voice to say it in")
-    add(
-        "--jobs",
-        type=int,
-        metavar="N",
-        help="programs lowered at once (by cores and memory)",
-    )
+    add("--calibration-text", metavar="TEXT", help="the same for TTS: a text to speak")
+    add("--calibration-voice", metavar="VOICE", help="the voice to speak that text in")
+    add("--jobs", **_COUNT, help="programs to export at once (default: 1 to 4)")
 
-    add = verb("run", "stream audio or text through a bundle", "run:run_file")
-    add("bundle", metavar="BUNDLE")
-    add("--input", dest="input_path", metavar="AUDIO", help=_INPUTS_HELP, **_MANY)
-    add("--track", help=_TRACK_HELP)
-    add("--mic", action="store_true", help="listen and play live, until Ctrl-C")
+    add = command("run", "stream audio or text through a bundle", "run:run_file")
+    add("bundle")
+    add("--input", **_INPUT, **_MANY, help=f"{_INPUT_HELP}; may be repeated")
+    add("--track")
+    add("--mic", action="store_true", help="use the microphone, until Ctrl-C")
     add("--text", dest="turns", metavar="TEXT", help=_TEXT_HELP, **_MANY)
     add("--voice", dest="voices", metavar="VOICE", help=_VOICE_HELP, **_MANY)
-    add("--prompt", metavar="TEXT", help="PersonaPlex's role")
+    add("--prompt", metavar="TEXT", help="the role that PersonaPlex plays")
     add("--output", dest="output_path", metavar="AUDIO", help=_SPEECH_HELP)
-    add("--output-dir", metavar="DIR", help="for results named after each input")
-    add("--formats", help="of those, such as txt,json,vtt,mp3 (txt,srt,wav)")
+    add("--output-dir", help="write results here, named after each input")
+    add("--formats", help="what to write to --output-dir (default: txt,srt,wav)")
     add("--overwrite", action="store_true", help="replace files in --output-dir")
-    add("--json", dest="json_path", metavar="FILE", help="text, word times and tokens")
-    add("--srt", dest="srt_path", metavar="FILE", help="subtitles")
-    add("--vtt", dest="vtt_path", metavar="FILE", help="subtitles, as WebVTT")
-    add("--vad", action="store_true", help="end a line at the end of each turn")
+    add("--json", help="write the text, word times and tokens; - means stdout")
+    add("--srt", dest="srt_path", metavar="FILE", help="write SRT subtitles")
+    add("--vtt", dest="vtt_path", metavar="FILE", help="write WebVTT subtitles")
+    add("--vad", action="store_true", help="start a new line after each turn")
     add("--pace", type=float, metavar="P", help="for TTS, -4 to 4; above 0 is faster")
-    add("--cfg-coef", type=float, metavar="C", help="guidance strength (the bundle's)")
-    add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
-    add("--temperature", type=float, metavar="T", help="0 is greedy (the model's own)")
-    add("--top-k", type=int, metavar="K", help="0 keeps every token (the model's own)")
-    add("--seed", type=int, default=0, help="the same seed repeats a run (0)")
-    add(
-        "--max-tail",
-        type=float,
-        metavar="SECONDS",
-        help="most time after the input (20)",
-    )
-    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+    add("--cfg-coef", type=float, metavar="C", help="the strength of guidance")
+    add("--codebooks")
+    add("--temperature", type=float, metavar="T", help="0 takes the likeliest token")
+    add("--top-k", **_COUNT, help="sample from the N likeliest tokens; 0 means all")
+    add("--seed", type=int, default=0, help="the same seed repeats a run (default: 0)")
+    add("--max-tail", **_SECONDS, help="longest output after the input (default: 20)")
+    add("--threads")
 
-    add = verb("encode", "turn audio into a .mimi file of codes", "codes:encode_file")
-    add("bundle", metavar="BUNDLE")
-    add("--input", dest="input_path", required=True, metavar="AUDIO", help="- is stdin")
-    add(
-        "--output",
-        dest="output_path",
-        required=True,
-        metavar="MIMI",
-        help="- is stdout",
-    )
-    add("--track", help=_TRACK_HELP)
-    add("--codebooks", type=int, metavar="N", help="(all that the bundle has)")
-    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+    add = command("encode", "turn audio into a .mimi file", "codes:encode_file")
+    add("bundle")
+    add("--input", **_INPUT, required=True, help=_INPUT_HELP)
+    add("--output", dest="output_path", **_MIMI, help="the file, or - for stdout")
+    add("--track")
+    add("--codebooks", help="how many to keep (default: all that the bundle has)")
+    add("--threads")
 
-    add = verb("decode", "turn a .mimi file into audio", "codes:decode_file")
-    add("bundle", metavar="BUNDLE")
-    add("--input", dest="input_path", required=True, metavar="MIMI", help="- is stdin")
+    add = command("decode", "turn a .mimi file into audio", "codes:decode_file")
+    add("bundle")
+    add("--input", dest="input_path", **_MIMI, help="the file, or - for stdin")
     add("--output", dest="output_path", metavar="AUDIO", help=_SPEECH_HELP)
-    add("--play", action="store_true", help="on the loudspeaker")
-    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+    add("--play", action="store_true", help="play the audio on the loudspeaker")
+    add("--threads")
 
-    add = verb("serve", "serve bundles to Kyutai's and OpenAI's clients, and on a page")
-    add("bundles", nargs="+", metavar="BUNDLE", help="or demo")
-    add("--host", help="the address to listen on (127.0.0.1)")
-    add("--port", type=int, metavar="N", help="0 picks a free one (8998)")
-    add("--voices", metavar="DIR", help="the voices that clients may name")
-    add("--api-key", metavar="KEY", help="($EXECUTORCH_MOSHI_API_KEY)")
+    add = command("serve", "serve bundles to browsers, and Kyutai or OpenAI clients")
+    add("bundles", nargs="+", metavar="BUNDLE", help="a bundle's folder, or demo")
+    add("--host", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", **_COUNT, help="0 picks a free port (default: 8998)")
+    add("--voices", metavar="DIR", help="a folder of the voices that clients may use")
+    add("--api-key", metavar="KEY", help="or set EXECUTORCH_MOSHI_API_KEY")
     add("--no-api-key", action="store_true", help="let in anyone who can reach --host")
-    add("--allow-host", metavar="NAME", help="a name to answer to", **_MANY)
-    add("--allow-origin", metavar="URL", help="a site whose pages may call", **_MANY)
+    add("--allow-host", metavar="NAME", help="another name of this server", **_MANY)
+    add("--allow-origin", metavar="URL", help="a website that may connect", **_MANY)
     add("--tls-cert", metavar="PEM", help="a certificate, for HTTPS")
-    add("--tls-key", metavar="PEM", help="its private key")
-    add("--max-streams", type=int, metavar="N", help="at most, with jobs (4)")
-    add("--max-upload", type=float, metavar="MB", help="of a file (1000)")
-    add("--max-duration", type=float, metavar="SECONDS", help="of audio (7200)")
-    add("--idle-timeout", type=float, metavar="SECONDS", help="for a client (60)")
-    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
+    add("--tls-key", metavar="PEM", help="the certificate's private key")
+    add("--max-streams", **_COUNT, help="most streams and files at once (default: 4)")
+    add("--max-upload", type=float, metavar="MB", help="largest file (default: 1000)")
+    add("--max-duration", **_SECONDS, help="longest audio (default: 7200)")
+    add("--idle-timeout", **_SECONDS, help="longest wait for a client (default: 60)")
+    add("--threads")
 
-    add = verb("info", "show a bundle's contents and the memory that it needs")
-    add("bundle", metavar="BUNDLE")
-    add(
-        "--context", type=int, metavar="N", help="predict the memory for another window"
-    )
-    add("--memory", type=_size, metavar="SIZE", help="say whether it fits, as in 2GB")
-    add("--check", action="store_true", help="hold every file against its checksum")
-    add("--json", dest="json_path", metavar="FILE", help="- is stdout")
+    add = command("info", "show a bundle's contents and the memory that it needs")
+    add("bundle")
+    add("--context", **_COUNT, help="predict the memory for another attention window")
+    add("--memory", type=_size, metavar="SIZE", help="say if it fits, such as in 2GB")
+    add("--check", action="store_true", help="compare every file with its checksum")
+    add("--json")
 
-    add = verb("pull", "download a bundle, or go on with a download that stopped")
-    add("source", metavar="SOURCE", help="a hub id, or the address of its folder")
-    add("--output-dir", required=True, metavar="BUNDLE", help="the folder to write")
-    add("--revision", help="a branch, tag or commit on the hub")
-    add("--timeout", type=float, default=30, metavar="SECONDS", help="of silence (30)")
+    add = command("pull", "download a bundle, or continue a download that stopped")
+    add("source", metavar="SOURCE", help="a hub id, or the URL of the bundle's folder")
+    add("--output-dir", required=True, metavar="BUNDLE")
+    add("--revision")
+    add("--timeout", **_SECONDS, default=30, help="longest wait for data (default: 30)")
 
-    add = verb("demo", "export the embedded model and translate its clip")
-    add("--output-dir", default="demo-output", metavar="DIR", help="(demo-output)")
+    add = command("demo", "export a tiny built-in model, and translate a clip with it")
+    add("--output-dir", default="demo-output", help="the folder (default: demo-output)")
 
-    add = verb("sdk", "write the C library, its headers and moshi_runner to a folder")
-    add("--output-dir", required=True, metavar="DIR", help="the folder to write")
+    add = command("sdk", "write the C library, its headers and moshi_runner")
+    add("--output-dir", required=True)
 
-    add = verb("verify", "hold a bundle against Kyutai's own code")
-    add("bundle", metavar="BUNDLE")
+    add = command("verify", "compare a bundle's results with Kyutai's own code")
+    add("bundle")
     add("--model", required=True, metavar="SOURCE", help=_SOURCE_HELP)
-    add("--revision", help="a branch, tag or commit on the hub")
-    add("--input", dest="input_path", metavar="AUDIO", help="(the embedded clip)")
+    add("--revision")
+    add("--input", **_INPUT, help="the audio to compare on (default: a built-in clip)")
     add("--lora", metavar="ADAPTER", help="the one that the bundle was exported with")
-    add("--text", help="for TTS (a short sentence)")
-    add("--voice", help="for a TTS model that takes embeddings")
+    add("--text", help="the text to speak, for TTS (default: a short sentence)")
+    add("--voice", help="the voice, for a TTS model that takes embeddings")
     add(
         "--reference-dtype",
         choices=["float32", "bfloat16"],
-        help="(float32 if it fits)",
+        help="the precision of Kyutai's code (default: float32, if it fits in memory)",
     )
-    add("--json", dest="json_path", metavar="FILE", help="- is stdout")
+    add("--json")
 
-    add = verb("bench", "time a bundle in moshi_runner")
-    add("bundle", metavar="BUNDLE")
-    add(
-        "--input", dest="input_path", metavar="AUDIO", help="looped (the embedded clip)"
-    )
-    add("--voice", help="for TTS or PersonaPlex (a stand-in of 10 seconds)")
-    add("--codebooks", type=int, metavar="N", help="fewer, for TTS or the codec (all)")
-    add("--frames", type=int, metavar="N", help="frames to time (250)")
-    add("--warmup", type=int, metavar="N", help="frames before those (a full window)")
-    add("--threads", type=int, metavar="N", help="(the fast cores, up to 8)")
-    add("--json", dest="json_path", metavar="FILE", help="- is stdout")
-    add("--plot", dest="plot_path", metavar="IMAGE", help="frame time over the run")
+    add = command("bench", "measure how fast a bundle runs in moshi_runner")
+    add("bundle")
+    add("--input", **_INPUT, help="the audio to repeat (default: a built-in clip)")
+    add("--voice", help="for TTS or PersonaPlex (default: a test voice of 10 seconds)")
+    add("--codebooks")
+    add("--frames", **_COUNT, help="how many frames to time (default: 250)")
+    add("--warmup", **_COUNT, help="frames to run first (default: a full window)")
+    add("--threads")
+    add("--json")
+    add("--plot", dest="plot_path", metavar="IMAGE", help="draw each frame's time")
     return parser
