@@ -19,7 +19,7 @@ from ..files import explained
 
 def file_entry(path: Path) -> dict[str, Any]:
     with explained(f"read {path}"), path.open("rb") as file:
-        digest = hashlib.file_digest(file, xxhash.xxh64)  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, xxhash.xxh64)
         return {"bytes": file.tell(), "xxh64": digest.hexdigest()}
 
 
