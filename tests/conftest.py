@@ -137,7 +137,7 @@ def demo_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_run(demo_folder):
-    """The `demo` verb, in a process where opening a network connection is an error."""
+    """The `demo` command, in a process where opening a network connection is an error."""
     script = """
 import sys
 from examples.models.moshi.cli import main

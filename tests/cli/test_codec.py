@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Mimi alone: transformers' layout, the `encode` and `decode` verbs, and .mimi files."""
+"""Mimi alone: transformers' layout, the `encode` and `decode` commands, and .mimi files."""
 
 import random
 import struct

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The verbs `run` and `info`, and moshi_runner, as a user calls them."""
+"""The commands `run` and `info`, and moshi_runner, as a user calls them."""
 
 import json
 import os

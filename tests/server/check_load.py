@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Slots, limits, guards and signals. The lane .ci/server runs these."""
+"""Slots, limits, guards and signals. The job .ci/server runs these."""
 
 import asyncio
 import http.client

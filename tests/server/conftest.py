@@ -12,7 +12,7 @@ from .support import named
 
 @pytest.fixture(scope="session")
 def small(family, work):
-    """For the lane: the demo, STT and TTS, from the programs that `make test` kept."""
+    """For the job: the demo, STT and TTS, from the programs that `make test` kept."""
     folder = work / "small"
     folder.mkdir()
     demo = export("demo", folder / "demo")

@@ -6,7 +6,7 @@
 """A bundle's server on loopback that misbehaves, and what every client must make of it.
 
 A client is `pull(url, folder)`, which gives its error message, or "" on success.
-test_pull.py holds Python to these cases, and the apps' lane holds Java and Swift.
+test_pull.py holds Python to these cases, and the apps' job holds Java and Swift.
 """
 
 import json
@@ -329,6 +329,10 @@ def no_message_or_file_holds_a_password(pull, server, folder):
     for wrong, words in [
         (f"htp://name:secret@{host}/bundle", "https:// address"),
         (f"name:secret@{host}/bundle", "https:// address"),
+        (
+            f"http://{host}/secret@{host}/bundle",
+            "%2F",
+        ),  # the port may be a password's start
     ]:
         messages.append(pull(wrong, folder))
         assert words in messages[-1]

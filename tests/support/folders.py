@@ -6,7 +6,7 @@
 """What every writer of a bundle must make of the folder that it is given.
 
 A writer is `put(folder)`, which puts `bundle` there and gives its error message, or "".
-test_folders.py holds Python to these cases, and the apps' lane holds C++.
+test_folders.py holds Python to these cases, and the apps' job holds C++.
 """
 
 import itertools

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Audio as people save it, through the `run` verb and through moshi_runner."""
+"""Audio as people save it, through the `run` command and through moshi_runner."""
 
 import fcntl
 import json

@@ -19,10 +19,10 @@ from moshi.models import LMGen
 
 from examples.models.moshi import MoshiError, Session
 from examples.models.moshi.checkpoint.reader import open_model
-from examples.models.moshi.runtime.bundle import read_manifest
 from examples.models.moshi.pipeline.manifest import write_attribution
 from examples.models.moshi.pipeline.verify import verify
 from examples.models.moshi.programs.schemes import PRESETS
+from examples.models.moshi.runtime.bundle import read_manifest
 from testbed import oracle, speech
 
 PAD, SILENCE, TONE = 3, [948, 243], [430, 1268]

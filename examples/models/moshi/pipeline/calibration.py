@@ -20,7 +20,6 @@ import numpy as np
 from ..backends.target import CPU, Target
 from ..checkpoint.reader import Checkpoint
 from ..common.audio.reading import load_audio
-from ..common.bar import Bar
 from ..common.bundle.manifest import MANIFEST
 from ..common.results import Samples
 from ..programs.plan import ProgramSpec
@@ -129,14 +128,14 @@ def _run(
     progress: Callable[[str], None],
 ) -> int:
     """Returns the frames run. `variables` tell the runner what to record, and where."""
-    label, frames = "Running the calibration sample", 0
-    progress(Bar(label, 0))
+    frames = 0
+    progress("Running the calibration sample")
     with workers.pool(1, job.target, **variables) as pool:
         for index, piece in enumerate(pieces):
             frames += pool.submit(
                 _stream, bundle, job.sample.voice, index, piece
             ).result()
-            progress(Bar(label, (index + 1) / len(pieces)))
+            progress(f"  part {index + 1} of {len(pieces)} is done")
     return frames
 
 

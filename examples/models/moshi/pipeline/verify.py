@@ -292,7 +292,7 @@ def _faults(measured: dict[str, Any], limits: Thresholds) -> list[str]:
 def _next_exports(manifest: dict[str, Any], faults: list[str]) -> Iterator[Worded]:
     """For each part at fault, the cheapest change that would make it finer."""
     how = manifest["quantization"]
-    bits = SCHEMES[how["qlinear"]].bits
+    bits = SCHEMES.get(how["qlinear"], SCHEMES["none"]).bits
     if {"temporal", "depth"} & set(faults) and bits < 32:
         if bits == 4 and not manifest.get("calibrated"):
             kind = "text" if manifest["task"] == "synthesis" else "audio"

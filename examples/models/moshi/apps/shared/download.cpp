@@ -67,8 +67,8 @@ bool is_host(const std::string& host) {
 /// Where a bundle is served. The login and the query are secret: they go with
 /// each request and into no message.
 struct Address {
-  explicit Address(std::string url) {
-    url = url.substr(0, url.find('#'));
+  explicit Address(const std::string& typed) {
+    std::string url = typed.substr(0, typed.find('#'));
     url.erase(0, url.find_first_not_of(" \t\r\n"));
     url.erase(url.find_last_not_of(" \t\r\n") + 1);
     folder = url.substr(0, url.find('?'));
@@ -88,11 +88,14 @@ struct Address {
     login = host.substr(0, host.rfind('@') + 1);
     host.erase(0, login.size());
     folder.erase(start, login.size());
-    if (!is_host(host)) {
+    // In user:2024/abc@host, a password passes for a port and a path.
+    const bool ambiguous = login.empty() && host.find(':') != host.npos &&
+        typed.find('@') != typed.npos;
+    if (!is_host(host) || ambiguous) {
       throw Failure{
           MOSHI_ERROR_ARGUMENT,
           "the address has a bad host or port; in a password, write / ? # as "
-          "%2F %3F %23"};
+          "%2F %3F %23, and in a path write @ as %40"};
     }
     // Java finds no host in an address with a second @.
     for (size_t at;

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Downloads a bundle. docs/delivery.md has the rules, which the apps follow too."""
+"""Downloads a bundle. docs/apps.md has the rules, which the apps follow too."""
 
 import math
 import os
@@ -70,10 +70,12 @@ class _Server:
                 raise MoshiError(f"{keyword('revision')} is for hub ids, not addresses")
         else:
             url = self._on_the_hub(url, revision)
-        if not (address := _ADDRESS.fullmatch(url)):
+        address = _ADDRESS.fullmatch(url)
+        # In user:2024/abc@host, a password passes for a port and a path.
+        if not address or not address["login"] and re.match(r"\w+://[^/]*:.*@", url):
             raise MoshiError(
                 "the address has a bad host or port; in a password, write / ? # as "
-                "%2F %3F %23"
+                "%2F %3F %23, and in a path write @ as %40"
             )
         folder = address["folder"].removesuffix(f"/{MANIFEST}").rstrip("/")
         self._folder, self._query = address["scheme"] + folder, address["query"] or ""

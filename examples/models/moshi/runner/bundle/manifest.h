@@ -88,7 +88,7 @@ struct Memory {
   }
 };
 
-/// A bundle's manifest.json, checked. docs/bundle.md has the format.
+/// A bundle's manifest.json, checked. docs/internals.md has the format.
 struct Manifest {
   std::string folder;
   std::string path;
