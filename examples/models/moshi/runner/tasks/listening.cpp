@@ -5,12 +5,14 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-#include "tasks/listening.h"
+// The tasks that take audio.
 
 #include <algorithm>
 #include <utility>
 
 #include "common/stopwatch.h"
+#include "core/transcript.h"
+#include "tasks/task.h"
 
 namespace moshi {
 namespace {
@@ -26,175 +28,322 @@ size_t longest(const std::vector<std::string>& pieces) {
   return most;
 }
 
-} // namespace
-
-Listening::Listening(Engine& engine)
-    : Task(engine),
-      codes_(engine.codec.input_codebooks()),
-      transcript_(longest(engine.shared->tokenizer.spellings)) {
-  input_.reserve(static_cast<size_t>(kQueueSeconds * manifest_.sample_rate));
-}
-
-void Listening::reset() {
-  transcript_.reset();
-  input_.clear();
-  input_read_ = 0;
-  frames_ = output_frames_ = 0;
-  finished_ = over_ = false;
-}
-
-Error Listening::push(const float* pcm, size_t count) {
-  if (finished_) {
-    return fail(
-        Error::InvalidArgument,
-        "the input has ended; reset the session to push more");
+/// A frame out for each frame of audio in, which is all that a dialogue needs.
+class Listening : public Task {
+ public:
+  explicit Listening(Engine& engine)
+      : Task(engine),
+        codes_(engine.codec.input_codebooks()),
+        transcript_(longest(engine.shared->tokenizer.spellings)) {
+    input_.reserve(static_cast<size_t>(kQueueSeconds * manifest_.sample_rate));
   }
-  if (input_read_ >= queued() || count > input_.capacity() - input_.size()) {
-    input_.erase(
-        input_.begin(), input_.begin() + std::exchange(input_read_, 0));
+
+  void reset() override {
+    transcript_.reset();
+    input_.clear();
+    input_read_ = 0;
+    frames_ = output_frames_ = 0;
+    finished_ = over_ = false;
   }
-  input_.insert(input_.end(), pcm, pcm + count);
-  return Error::Ok;
-}
 
-Error Listening::finish() {
-  finished_ = true;
-  return Error::Ok;
-}
+  Error push(const float* pcm, size_t count) override {
+    if (finished_) {
+      return fail(
+          Error::InvalidArgument,
+          "the input has ended; reset the session to push more");
+    }
+    if (input_read_ >= queued() || count > input_.capacity() - input_.size()) {
+      input_.erase(
+          input_.begin(), input_.begin() + std::exchange(input_read_, 0));
+    }
+    input_.insert(input_.end(), pcm, pcm + count);
+    return Error::Ok;
+  }
 
-Result<moshi_status> Listening::status() const {
-  const bool ready = finished_ || has_own_frame() ||
-      queued() >= static_cast<size_t>(manifest_.frame_size);
-  return over_ ? MOSHI_END : ready ? MOSHI_OK : MOSHI_NEED_INPUT;
-}
+  Error finish() override {
+    finished_ = true;
+    return Error::Ok;
+  }
 
-Result<bool> Listening::run(moshi_output& output) {
-  const double time =
-      static_cast<double>(output_frames_ * manifest_.frame_size) /
-      manifest_.sample_rate;
-  if (queued() == 0 && !has_own_frame()) {
-    transcript_.finish(time);
-    report(output);
-    over_ = true;
+  Result<moshi_status> status() const override {
+    const bool ready = finished_ || has_own_frame() ||
+        queued() >= static_cast<size_t>(manifest_.frame_size);
+    return over_ ? MOSHI_END : ready ? MOSHI_OK : MOSHI_NEED_INPUT;
+  }
+
+  Result<bool> run(moshi_output& output) override {
+    const double time =
+        static_cast<double>(output_frames_ * manifest_.frame_size) /
+        manifest_.sample_rate;
+    if (queued() == 0 && !has_own_frame()) {
+      transcript_.finish(time);
+      report(output);
+      over_ = true;
+      return false;
+    }
+    MOSHI_TRY(run_frame(output));
+    if (output.tokens != nullptr && engine_.model) {
+      const int32_t text = output.tokens[0];
+      transcript_.add(
+          engine_.shared->tokenizer.spellings[text],
+          time,
+          text == manifest_.word_boundary);
+      report(output);
+      output.end_of_turn = engine_.model->end_of_turn();
+      ++output_frames_;
+    }
+    frames_ += output.input_codes != nullptr;
+    return output.input_codes != nullptr;
+  }
+
+ protected:
+  /// Whether there is a frame to run that needs no input.
+  virtual bool has_own_frame() const {
     return false;
   }
-  MOSHI_TRY(run_frame(output));
-  if (output.tokens != nullptr && engine_.model) {
-    const int32_t text = output.tokens[0];
-    transcript_.add(
-        engine_.shared->tokenizer.spellings[text],
-        time,
-        text == manifest_.word_boundary);
-    report(output);
-    output.end_of_turn = engine_.model->end_of_turn();
-    ++output_frames_;
-  }
-  frames_ += output.input_codes != nullptr;
-  return output.input_codes != nullptr;
-}
 
-void Listening::report(moshi_output& output) const {
-  const double late = manifest_.silence_seconds + manifest_.delay_seconds;
-  output.text = transcript_.text();
-  output.word = transcript_.word();
-  output.word_start = std::max(0.0, transcript_.word_start() - late);
-  output.word_end = std::max(0.0, transcript_.word_end() - late);
-}
-
-Error Listening::run_frame(moshi_output& output) {
-  MOSHI_TRY(encode(output));
-  return respond(output);
-}
-
-Error Listening::encode(moshi_output& output) {
-  Stopwatch watch;
-  const size_t count = std::min<size_t>(queued(), manifest_.frame_size);
-  MOSHI_TRY(
-      engine_.codec.encode(input_.data() + input_read_, count, codes_.data()));
-  input_read_ += count;
-  output.input_codes = codes_.data();
-  output.times.encode = watch.lap();
-  return Error::Ok;
-}
-
-Error Listening::respond(moshi_output& output) {
-  // Step 0 reads only start tokens, so the first frame would go unheard.
-  for (int steps = frames_ == 0 ? 2 : 1; steps > 0; --steps) {
-    const Result<int32_t> text =
-        engine_.model->think(codes_.data(), output.times);
-    MOSHI_TRY(text.error());
-    const Result<const int32_t*> tokens =
-        engine_.model->speak(*text, nullptr, output.times);
-    MOSHI_TRY(tokens.error());
-    output.tokens = *tokens;
-  }
-  return Error::Ok;
-}
-
-void Translation::reset() {
-  Listening::reset();
-  tail_frames_ = 0;
-  done_ = false;
-}
-
-bool Translation::lags() const {
-  return finished_ && queued() == 0 && frames_ > 0 && !done_;
-}
-
-bool Translation::has_own_frame() const {
-  // The margin keeps a whole number of frames from rounding down.
-  const double allowed =
-      engine_.options.max_tail_seconds / manifest_.frame_seconds() + 1e-3;
-  return lags() && static_cast<double>(tail_frames_ + 1) <= allowed;
-}
-
-bool Translation::capped() const {
-  return lags() && !has_own_frame();
-}
-
-Error Translation::run_frame(moshi_output& output) {
-  const bool tail = lags();
-  if (tail && tail_frames_++ == 0) {
-    // Hibiki's sign that the input has ended. The encoder never sees it.
-    std::fill(codes_.begin(), codes_.end(), manifest_.card);
-    output.input_codes = codes_.data();
-  } else {
+  /// Sets the output's input_codes, and its tokens if there are any yet.
+  virtual Error run_frame(moshi_output& output) {
     MOSHI_TRY(encode(output));
+    return respond(output);
   }
-  MOSHI_TRY(respond(output));
-  done_ = tail && output.tokens != nullptr &&
-      output.tokens[0] == manifest_.end_of_text;
-  return Error::Ok;
-}
 
-size_t Transcription::samples(double seconds) const {
-  return static_cast<size_t>(seconds * manifest_.sample_rate);
-}
-
-void Transcription::reset() {
-  Listening::reset();
-  input_.reserve(samples(
-      manifest_.silence_seconds + 2 * kQueueSeconds + manifest_.delay_seconds +
-      kSettleSeconds));
-  input_.resize(samples(manifest_.silence_seconds));
-}
-
-Error Transcription::finish() {
-  if (!finished_) {
-    input_.resize(
-        input_.size() + samples(manifest_.delay_seconds + kSettleSeconds));
+  /// Encodes the next frame of input, padded with silence, into `codes_`.
+  Error encode(moshi_output& output) {
+    Stopwatch watch;
+    const size_t count = std::min<size_t>(queued(), manifest_.frame_size);
+    MOSHI_TRY(engine_.codec.encode(
+        input_.data() + input_read_, count, codes_.data()));
+    input_read_ += count;
+    output.input_codes = codes_.data();
+    output.times.encode = watch.lap();
+    return Error::Ok;
   }
-  return Listening::finish();
-}
 
-RoundTrip::RoundTrip(Engine& engine)
-    : Listening(engine), tokens_(1 + codes_.size(), kNoToken) {}
+  /// Steps the model on `codes_`.
+  Error respond(moshi_output& output) {
+    // Step 0 reads only start tokens, so the first frame would go unheard.
+    for (int steps = frames_ == 0 ? 2 : 1; steps > 0; --steps) {
+      const Result<int32_t> text =
+          engine_.model->think(codes_.data(), output.times);
+      MOSHI_TRY(text.error());
+      const Result<const int32_t*> tokens =
+          engine_.model->speak(*text, nullptr, output.times);
+      MOSHI_TRY(tokens.error());
+      output.tokens = *tokens;
+    }
+    return Error::Ok;
+  }
 
-Error RoundTrip::run_frame(moshi_output& output) {
-  MOSHI_TRY(encode(output));
-  std::copy(codes_.begin(), codes_.end(), tokens_.begin() + 1);
-  output.tokens = tokens_.data();
-  return Error::Ok;
+  size_t queued() const {
+    return input_.size() - input_read_;
+  }
+
+  std::vector<float> input_;
+  std::vector<int32_t> codes_;
+  bool finished_ = false;
+  int64_t frames_ = 0;
+
+ private:
+  void report(moshi_output& output) const {
+    const double late = manifest_.silence_seconds + manifest_.delay_seconds;
+    output.text = transcript_.text();
+    output.word = transcript_.word();
+    output.word_start = std::max(0.0, transcript_.word_start() - late);
+    output.word_end = std::max(0.0, transcript_.word_end() - late);
+  }
+
+  Transcript transcript_;
+  size_t input_read_ = 0;
+  int64_t output_frames_ = 0;
+  bool over_ = false;
+};
+
+/// Hibiki goes on after its input, until it says that it is done.
+class Translation : public Listening {
+ public:
+  using Listening::Listening;
+
+  void reset() override {
+    Listening::reset();
+    tail_frames_ = 0;
+    done_ = false;
+  }
+
+  bool capped() const override {
+    return lags() && !has_own_frame();
+  }
+
+ private:
+  bool has_own_frame() const override {
+    // The margin keeps a whole number of frames from rounding down.
+    const double allowed =
+        engine_.options.max_tail_seconds / manifest_.frame_seconds() + 1e-3;
+    return lags() && static_cast<double>(tail_frames_ + 1) <= allowed;
+  }
+
+  Error run_frame(moshi_output& output) override {
+    const bool tail = lags();
+    if (tail && tail_frames_++ == 0) {
+      // Hibiki's sign that the input has ended. The encoder never sees it.
+      std::fill(codes_.begin(), codes_.end(), manifest_.card);
+      output.input_codes = codes_.data();
+    } else {
+      MOSHI_TRY(encode(output));
+    }
+    MOSHI_TRY(respond(output));
+    done_ = tail && output.tokens != nullptr &&
+        output.tokens[0] == manifest_.end_of_text;
+    return Error::Ok;
+  }
+
+  bool lags() const {
+    return finished_ && queued() == 0 && frames_ > 0 && !done_;
+  }
+
+  int64_t tail_frames_ = 0;
+  bool done_ = false;
+};
+
+/// STT hears silence before the input, and after it until the text catches up.
+class Transcription : public Listening {
+ public:
+  using Listening::Listening;
+
+  void reset() override {
+    Listening::reset();
+    input_.reserve(samples(
+        manifest_.silence_seconds + 2 * kQueueSeconds +
+        manifest_.delay_seconds + kSettleSeconds));
+    input_.resize(samples(manifest_.silence_seconds));
+  }
+
+  Error finish() override {
+    if (!finished_) {
+      input_.resize(
+          input_.size() + samples(manifest_.delay_seconds + kSettleSeconds));
+    }
+    return Listening::finish();
+  }
+
+ private:
+  size_t samples(double seconds) const {
+    return static_cast<size_t>(seconds * manifest_.sample_rate);
+  }
+};
+
+/// The codec alone: each frame is encoded, and decoded again.
+class RoundTrip : public Listening {
+ public:
+  explicit RoundTrip(Engine& engine)
+      : Listening(engine), tokens_(1 + codes_.size(), kNoToken) {}
+
+ private:
+  Error run_frame(moshi_output& output) override {
+    MOSHI_TRY(encode(output));
+    std::copy(codes_.begin(), codes_.end(), tokens_.begin() + 1);
+    output.tokens = tokens_.data();
+    return Error::Ok;
+  }
+
+  std::vector<int32_t> tokens_;
+};
+
+/// PersonaPlex: a dialogue after a prompt. In the prompt the model speaks the
+/// voice recording, is silent, writes its role, and is silent again, while the
+/// user's stream holds a tone.
+class Persona : public Listening {
+ public:
+  explicit Persona(Engine& engine)
+      : Listening(engine), forced_(1 + manifest_.output_codebooks) {}
+
+  void reset() override {
+    Listening::reset();
+    heard_ = manifest_.prompt->tone;
+  }
+
+  moshi_voice voice_kind() const override {
+    return MOSHI_VOICE_AUDIO;
+  }
+  void set_voice(std::vector<int32_t> codes) override {
+    voice_ = std::move(codes);
+  }
+  void set_prompt(std::vector<int32_t> tokens) override {
+    role_ = std::move(tokens);
+  }
+
+ private:
+  bool has_own_frame() const override {
+    return engine_.model->position() + 1 < prompt_frames();
+  }
+
+  Error run_frame(moshi_output& output) override {
+    const bool prompting = has_own_frame();
+    LanguageModel& model = *engine_.model;
+    for (size_t stream = 0; stream < forced_.size(); ++stream) {
+      forced_[stream] =
+          prompt_token(stream, model.position() + 1 - manifest_.delays[stream]);
+    }
+    const Result<int32_t> text = model.think(heard_.data(), output.times);
+    MOSHI_TRY(text.error());
+    const Result<const int32_t*> tokens = model.speak(
+        forced_[0] == kSampled ? *text : forced_[0], &forced_[1], output.times);
+    MOSHI_TRY(tokens.error());
+    if (!prompting) {
+      // As in NVIDIA's loop, a frame of input is read by the next step.
+      MOSHI_TRY(encode(output));
+      heard_ = codes_;
+      output.tokens = *tokens;
+    }
+    return Error::Ok;
+  }
+
+  int64_t voice_frames() const {
+    return static_cast<int64_t>(voice_.size()) / manifest_.output_codebooks;
+  }
+
+  int64_t prompt_frames() const {
+    return voice_frames() + 2 * manifest_.prompt->gap_frames +
+        static_cast<int64_t>(role_.size());
+  }
+
+  /// Stream 0 is the text. kSampled outside the prompt.
+  int32_t prompt_token(size_t stream, int64_t frame) const {
+    if (frame >= prompt_frames()) {
+      return kSampled;
+    }
+    if (stream == 0) {
+      const auto index = static_cast<size_t>(
+          frame - voice_frames() - manifest_.prompt->gap_frames);
+      return index < role_.size() ? role_[index] : manifest_.pad;
+    }
+    return frame >= 0 && frame < voice_frames()
+        ? voice_[frame * manifest_.output_codebooks + stream - 1]
+        : manifest_.prompt->silence[stream - 1];
+  }
+
+  std::vector<int32_t> voice_;
+  std::vector<int32_t> role_;
+  std::vector<int32_t> heard_;
+  std::vector<int32_t> forced_;
+};
+
+} // namespace
+
+std::unique_ptr<Task> make_listening(Engine& engine) {
+  if (engine.manifest.prompt) {
+    return std::make_unique<Persona>(engine);
+  }
+  switch (engine.manifest.task) {
+    case TaskKind::Translation:
+      return std::make_unique<Translation>(engine);
+    case TaskKind::Transcription:
+      return std::make_unique<Transcription>(engine);
+    case TaskKind::Codec:
+      return std::make_unique<RoundTrip>(engine);
+    default:
+      return std::make_unique<Listening>(engine);
+  }
 }
 
 } // namespace moshi

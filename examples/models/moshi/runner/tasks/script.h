@@ -67,8 +67,7 @@ class Script {
   size_t scanned_ = 0; // no space or tag starts in so many of its bytes
   std::deque<Entry> entries_;
   std::deque<int32_t> ahead_;
-  std::deque<size_t>
-      ahead_lengths_; // of each word in it, until that is released
+  std::deque<size_t> ahead_lengths_; // of its words that are not released
   size_t ahead_released_ = 0;
   int64_t words_ = 0;
   int64_t words_taken_ = 0;

@@ -54,7 +54,8 @@ Error Session::open() {
   Stopwatch watch;
   MOSHI_TRY(engine_.shared->explained([&] { return engine_.open(); }));
   warning_ = engine_.shared->warning();
-  task_ = make_task(engine_);
+  task_ = manifest_.task == TaskKind::Synthesis ? make_synthesis(engine_)
+                                                : make_listening(engine_);
   task_->reset();
   stats_.load_ms = engine_.shared->load_ms() + watch.lap();
   return Error::Ok;
@@ -107,19 +108,15 @@ Error Session::run_frame(moshi_output& output) {
   }
   output.times.total = whole.lap();
   if (*counts) {
-    count_frame(output.times);
+    ++stats_.frames;
+    stats_.sum.encode += output.times.encode;
+    stats_.sum.temporal += output.times.temporal;
+    stats_.sum.depth += output.times.depth;
+    stats_.sum.decode += output.times.decode;
+    stats_.sum.total += output.times.total;
+    stats_.worst_frame_ms = std::max(stats_.worst_frame_ms, output.times.total);
   }
   return Error::Ok;
-}
-
-void Session::count_frame(const moshi_times& times) {
-  ++stats_.frames;
-  stats_.sum.encode += times.encode;
-  stats_.sum.temporal += times.temporal;
-  stats_.sum.depth += times.depth;
-  stats_.sum.decode += times.decode;
-  stats_.sum.total += times.total;
-  stats_.worst_frame_ms = std::max(stats_.worst_frame_ms, times.total);
 }
 
 void Session::reset() {

@@ -64,7 +64,6 @@ class Session {
  private:
   void rewind();
   Error run_frame(moshi_output& output);
-  void count_frame(const moshi_times& times);
   Error check_voice_kind(moshi_voice kind) const;
 
   Engine engine_;

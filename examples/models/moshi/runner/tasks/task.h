@@ -39,10 +39,22 @@ class Task {
     return false;
   }
 
-  virtual Error push(const float* pcm, size_t count);
+  virtual Error push(const float* /*pcm*/, size_t /*count*/) {
+    return fail(
+        Error::NotSupported,
+        "this is a %s bundle, which takes text; for audio in, export an STT "
+        "model, Hibiki or Moshi",
+        manifest_.task_name.c_str());
+  }
 
   /// Where text goes, or an error.
-  virtual Result<class Script*> script();
+  virtual Result<class Script*> script() {
+    return fail(
+        Error::NotSupported,
+        "this is a %s bundle, which takes audio; to speak a text, export "
+        "kyutai/tts-1.6b-en_fr or kyutai/tts-0.75b-en-public",
+        manifest_.task_name.c_str());
+  }
 
   virtual moshi_voice voice_kind() const {
     return MOSHI_VOICE_NONE;
@@ -60,6 +72,7 @@ class Task {
 };
 
 /// `engine` must be open.
-std::unique_ptr<Task> make_task(Engine& engine);
+std::unique_ptr<Task> make_listening(Engine& engine);
+std::unique_ptr<Task> make_synthesis(Engine& engine);
 
 } // namespace moshi
