@@ -37,7 +37,7 @@ target_link_libraries(on_script PRIVATE live shared)
 add_executable(on_bundle)
 target_link_libraries(on_bundle PRIVATE live shared ${MOSHI_LIBRARY})
 
-add_executable(two_readers two_readers.cpp ${_runner}/live/playback.cpp)
+add_executable(two_readers two_readers.cpp)
 
 add_executable(team ../cpp/main.cpp team_test.cpp ${_runner}/kernels/team.cpp)
 target_link_libraries(team PRIVATE executorch::threadpool)
