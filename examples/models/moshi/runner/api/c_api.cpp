@@ -138,14 +138,6 @@ moshi_status with_manifest(
   });
 }
 
-/// Reads the manifest, and loads nothing yet.
-Error describe(const char* path, std::shared_ptr<moshi::Model>& model) {
-  moshi::Result<moshi::Manifest> manifest = moshi::read_manifest(path);
-  MOSHI_TRY(manifest.error());
-  model = std::make_shared<moshi::Model>(std::move(*manifest));
-  return Error::Ok;
-}
-
 /// Checks the options against the model, which need not be loaded yet.
 Error make_session(
     const std::shared_ptr<moshi::Model>& model,
@@ -225,10 +217,9 @@ moshi_status moshi_open(
   if (session != nullptr) {
     *session = nullptr;
   }
-  return guarded(__func__, path && session, [&] {
-    std::shared_ptr<moshi::Model> model;
+  return with_manifest(__func__, path, session, [&](const moshi::Manifest& m) {
+    const auto model = std::make_shared<moshi::Model>(m);
     std::unique_ptr<moshi_session> opened;
-    MOSHI_TRY(describe(path, model));
     MOSHI_TRY(make_session(model, options, opened));
     MOSHI_TRY(model->load(options ? options->threads : 0));
     MOSHI_TRY(opened->open());
@@ -248,11 +239,10 @@ moshi_model_open(const char* path, int32_t threads, moshi_model** model) {
   if (model != nullptr) {
     *model = nullptr;
   }
-  return guarded(__func__, path && model, [&] {
-    auto opened = std::make_unique<moshi_model>();
-    MOSHI_TRY(describe(path, opened->shared));
-    MOSHI_TRY(opened->shared->load(threads));
-    *model = opened.release();
+  return with_manifest(__func__, path, model, [&](const moshi::Manifest& m) {
+    const auto shared = std::make_shared<moshi::Model>(m);
+    MOSHI_TRY(shared->load(threads));
+    *model = new moshi_model{shared};
     return Error::Ok;
   });
 }

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include <executorch/runtime/core/exec_aten/exec_aten.h>
+#include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
 
 namespace moshi {
 
@@ -46,5 +47,22 @@ class Buffer {
 };
 
 using Buffers = std::map<std::string, std::unique_ptr<Buffer>>;
+
+/// False unless the buffer holds `count` values of that type.
+template <typename T>
+bool find_buffer(
+    const Buffers& buffers,
+    const std::string& name,
+    size_t count,
+    T*& data) {
+  const auto found = buffers.find(name);
+  const auto type = executorch::runtime::CppTypeToScalarType<T>::value;
+  if (found == buffers.end() ||
+      !found->second->holds(type, count * sizeof(T))) {
+    return false;
+  }
+  data = static_cast<T*>(found->second->data());
+  return true;
+}
 
 } // namespace moshi

@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "bundle/manifest.h"
+#include "common/loudness.h"
 #include "core/stream_programs.h"
 
 namespace moshi {
@@ -22,13 +23,42 @@ class Codec {
   Codec(const Manifest& manifest, int codebooks)
       : manifest_(manifest), codebooks_(codebooks) {}
 
-  Error bind(const Programs& programs);
+  Error bind(const Programs& programs) {
+    if (manifest_.input_codebooks > 0) {
+      MOSHI_TRY(programs.find("encode", encoder_));
+      MOSHI_TRY(programs.find("input_pcm", manifest_.frame_size, input_pcm_));
+      MOSHI_TRY(programs.find(
+          "input_codes", manifest_.input_codebooks, input_codes_));
+      MOSHI_TRY(programs.find("encoder_step", 1, encoder_step_));
+    }
+    if (manifest_.output_codebooks > 0) {
+      MOSHI_TRY(programs.find("decode", decoder_));
+      MOSHI_TRY(programs.find("output_pcm", manifest_.frame_size, output_pcm_));
+      MOSHI_TRY(programs.find(
+          "output_codes", manifest_.output_codebooks, output_codes_));
+      MOSHI_TRY(programs.find("decoder_step", 1, decoder_step_));
+    }
+    return Error::Ok;
+  }
 
   /// Encodes `count` samples, padded with silence to a frame.
-  Error encode(const float* pcm, size_t count, int32_t* codes);
+  Error encode(const float* pcm, size_t count, int32_t* codes) {
+    float* const end = std::transform(pcm, pcm + count, input_pcm_, tame);
+    std::fill(end, input_pcm_ + manifest_.frame_size, 0.0f);
+    MOSHI_TRY(encoder_.run());
+    ++*encoder_step_;
+    std::copy_n(input_codes_, input_codebooks(), codes);
+    return Error::Ok;
+  }
 
   /// The frame's samples, which last until the next call.
-  Result<const float*> decode(const int32_t* codes);
+  Result<const float*> decode(const int32_t* codes) {
+    std::fill_n(output_codes_, manifest_.output_codebooks, -1);
+    std::copy_n(codes, codebooks_, output_codes_);
+    MOSHI_TRY(decoder_.run());
+    ++*decoder_step_;
+    return static_cast<const float*>(output_pcm_);
+  }
 
   /// As many as the decoder takes, where it decodes what was encoded.
   int input_codebooks() const {

@@ -17,21 +17,6 @@
 namespace moshi {
 namespace {
 
-Error check(const moshi_options& options) {
-  if (!std::isfinite(options.temperature) ||
-      !std::isfinite(options.text_temperature)) {
-    return fail(
-        Error::InvalidArgument, "the temperature must be a finite number");
-  }
-  if (!std::isfinite(options.max_tail_seconds) ||
-      options.max_tail_seconds < 0) {
-    return fail(
-        Error::InvalidArgument,
-        "the longest tail must be 0 or more seconds, and finite");
-  }
-  return Error::Ok;
-}
-
 Error resolve_guidance(const Manifest& manifest, float& strength) {
   if (!(std::fabs(strength) <= 1000)) {
     return fail(
@@ -88,7 +73,17 @@ Error resolve_codebooks(const Manifest& manifest, int32_t& codebooks) {
 Result<moshi_options> resolve_options(
     const Manifest& manifest,
     moshi_options options) {
-  MOSHI_TRY(check(options));
+  if (!std::isfinite(options.temperature) ||
+      !std::isfinite(options.text_temperature)) {
+    return fail(
+        Error::InvalidArgument, "the temperature must be a finite number");
+  }
+  if (!std::isfinite(options.max_tail_seconds) ||
+      options.max_tail_seconds < 0) {
+    return fail(
+        Error::InvalidArgument,
+        "the longest tail must be 0 or more seconds, and finite");
+  }
   MOSHI_TRY(resolve_guidance(manifest, options.cfg_coef));
   MOSHI_TRY(resolve_codebooks(manifest, options.codebooks));
   return options;

@@ -93,10 +93,6 @@ Error LanguageModel::bind(const Programs& programs) {
   return programs.find("audio_logits", batch * m.card, audio_logits_);
 }
 
-void LanguageModel::reseed() {
-  random_.seed(seed_);
-}
-
 /// Two streams travel as one token: (second + 1) * (text_card + 1) + first.
 void LanguageModel::split_text(int64_t token, int64_t* streams) const {
   streams[0] = token % (manifest_.text_card + 1);

@@ -31,7 +31,9 @@ class LanguageModel {
   Error bind(const Programs& programs);
 
   /// Goes with Programs::reset, which clears the rest.
-  void reseed();
+  void reseed() {
+    random_.seed(seed_);
+  }
 
   /// From the next `reseed` on.
   void set_seed(uint64_t seed) {

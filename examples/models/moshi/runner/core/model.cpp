@@ -63,15 +63,27 @@ Error Model::load(int threads) {
 }
 
 Error Model::explained(executorch::runtime::FunctionRef<Error()> step) const {
-  Error error = Error::MemoryAllocationFailed;
   try {
-    error = step();
+    if (const Error error = step(); error != Error::MemoryAllocationFailed) {
+      return error;
+    }
   } catch (const std::bad_alloc&) {
   }
-  if (error == Error::MemoryAllocationFailed) {
-    return out_of_memory(manifest, threads());
-  }
-  return error;
+  const auto megabytes = [](int64_t bytes) {
+    return static_cast<long long>((bytes + 999999) / 1000000);
+  };
+  const Memory& memory = manifest.memory;
+  return fail(
+      Error::MemoryAllocationFailed,
+      "out of memory: %s needs %lld MB (%lld mapped, %lld private), %lld more "
+      "for each further stream, and %lld of addresses for its threads; free "
+      "some, raise the process's limit, or export a smaller bundle",
+      manifest.folder.c_str(),
+      megabytes(memory.mapped + memory.unshared()),
+      megabytes(memory.mapped),
+      megabytes(memory.unshared()),
+      megabytes(memory.caches),
+      megabytes(stack_bytes(2 * std::max(threads() - 1, 0))));
 }
 
 std::string Model::warning() const {
@@ -94,7 +106,7 @@ Error Model::load_programs(int threads) {
   MOSHI_TRY(check_for_use(manifest));
   // Asked first, because ExecuTorch and its delegates may abort when refused.
   if (!has_room(manifest.memory.mapped, manifest.memory.unshared())) {
-    return out_of_memory(manifest, threads_.count());
+    return Error::MemoryAllocationFailed; // `explained` gives the message
   }
   if (manifest.task != TaskKind::Codec) {
     MOSHI_TRY(read_tokenizer());

@@ -9,8 +9,6 @@
 
 #include <cstring>
 
-#include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
-
 namespace moshi {
 
 TiedProgram::~TiedProgram() {
@@ -90,27 +88,6 @@ Error Programs::find(const std::string& name, Stage& stage) const {
       manifest_->path.c_str(),
       name.c_str());
 }
-
-template <typename T>
-Error Programs::find(const char* name, size_t count, T*& data) const {
-  const auto found = buffers_.find(name);
-  if (found == buffers_.end() ||
-      !found->second->holds(
-          executorch::runtime::CppTypeToScalarType<T>::value,
-          count * sizeof(T))) {
-    return fail(
-        Error::InvalidProgram,
-        "%s and its programs disagree on \"%s\"; export the bundle again",
-        manifest_->path.c_str(),
-        name);
-  }
-  data = static_cast<T*>(found->second->data());
-  return Error::Ok;
-}
-
-template Error Programs::find(const char*, size_t, float*&) const;
-template Error Programs::find(const char*, size_t, int64_t*&) const;
-template Error Programs::find(const char*, size_t, int8_t*&) const;
 
 void Programs::reset() {
   for (const auto& [name, buffer] : buffers_) {

@@ -71,7 +71,16 @@ class Programs {
 
   /// Fails unless the buffer holds `count` values of that type.
   template <typename T>
-  Error find(const char* name, size_t count, T*& data) const;
+  Error find(const char* name, size_t count, T*& data) const {
+    if (find_buffer(buffers_, name, count, data)) {
+      return Error::Ok;
+    }
+    return fail(
+        Error::InvalidProgram,
+        "%s and its programs disagree on \"%s\"; export the bundle again",
+        manifest_->path.c_str(),
+        name);
+  }
 
   bool has_buffer(const std::string& name) const {
     return buffers_.count(name) > 0;

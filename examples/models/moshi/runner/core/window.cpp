@@ -12,8 +12,6 @@
 #include <cstring>
 #include <string_view>
 
-#include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
-
 namespace moshi {
 namespace {
 
@@ -21,24 +19,12 @@ using executorch::aten::ScalarType;
 
 constexpr std::string_view kNew = ".new";
 
-template <typename T>
-bool find(Buffers& buffers, const std::string& name, size_t count, T*& data) {
-  const auto found = buffers.find(name);
-  const ScalarType type = executorch::runtime::CppTypeToScalarType<T>::value;
-  if (found == buffers.end() ||
-      !found->second->holds(type, count * sizeof(T))) {
-    return false;
-  }
-  data = static_cast<T*>(found->second->data());
-  return true;
-}
-
 /// For a count that the runner writes, and that no program may take any more.
 bool add_counter(Buffers& buffers, const std::string& name, int64_t*& data) {
   if (buffers.count(name) == 0) {
     buffers[name] = std::make_unique<Buffer>(ScalarType::Long, sizeof(int64_t));
   }
-  return find(buffers, name, 1, data);
+  return find_buffer(buffers, name, 1, data);
 }
 
 } // namespace
@@ -61,20 +47,20 @@ bool Window::bind(Buffers& buffers) {
   const std::string prefix = spec_.name + "_";
   const size_t tokens = spec_.tokens, angles = tokens * spec_.head_dim;
   bool ok = add_counter(buffers, prefix + "step", step_) &&
-      find(buffers, prefix + "mask", tokens * keys(), mask_);
+      find_buffer(buffers, prefix + "mask", tokens * keys(), mask_);
   if (spec_.max_period > 0) {
-    ok = ok && find(buffers, prefix + "cos", angles, cos_) &&
-        find(buffers, prefix + "sin", angles, sin_);
+    ok = ok && find_buffer(buffers, prefix + "cos", angles, cos_) &&
+        find_buffer(buffers, prefix + "sin", angles, sin_);
   }
   if (spec_.in_model) {
-    ok = ok && find(buffers, prefix + "slot", 1, slot_);
+    ok = ok && find_buffer(buffers, prefix + "slot", 1, slot_);
   }
   if (buffers.count(prefix + "last") != 0) {
-    ok = ok && find(buffers, prefix + "last", 1, last_);
+    ok = ok && find_buffer(buffers, prefix + "last", 1, last_);
   }
   if (spec_.voice_slots > 0) {
     ok = ok && add_counter(buffers, "voice_length", voice_length_) &&
-        find(buffers, "voice_mask", spec_.voice_slots, voice_mask_);
+        find_buffer(buffers, "voice_mask", spec_.voice_slots, voice_mask_);
   }
   for (const std::string& name : program_.outputs) {
     if (is_new_rows(name)) {
