@@ -54,7 +54,7 @@ int main(int argc, char** argv) {
   call.out = out.data();
   for (; std::fread(qkv.data(), 4, qkv.size(), stdin) == qkv.size();
        ++call.step) {
-    moshi::ring_attention(call, moshi::best_kernels(call.head_dim));
+    moshi::ring_attention(call);
     std::fwrite(out.data(), 4, out.size(), stdout);
   }
   return 0;

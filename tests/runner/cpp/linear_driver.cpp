@@ -69,7 +69,7 @@ int main(int argc, char** argv) {
   }
   std::vector<float> out(call.rows * call.outputs, 1e9f);
   call.out = out.data();
-  if (!moshi::linear(call, moshi::strip_kernels())) {
+  if (!moshi::linear(call)) {
     return 4;
   }
   std::fwrite(out.data(), sizeof(float), out.size(), stdout);

@@ -33,7 +33,8 @@ bool is_integer(const Linear& call) {
   return call.bits < 16;
 }
 
-StripKernels::Kernel kernel_for(int bits, const StripKernels& kernels) {
+StripKernels::Kernel kernel_for(int bits) {
+  const StripKernels& kernels = strip_kernels();
   switch (bits) {
     case 4:
       return kernels.int4;
@@ -196,7 +197,7 @@ int64_t packed_bytes(const Linear& call) {
   }
   const bool gated = call.activation == Activation::Swiglu;
   const int64_t padded = parts(inputs(call), kBlockInputs) * kBlockInputs;
-  if (kernel_for(call.bits, kScalarStrips) == nullptr || padded > kMost ||
+  if (kernel_for(call.bits) == nullptr || padded > kMost ||
       (call.elu && call.norm.weight != nullptr) ||
       (gated && call.bias != nullptr) ||
       (is_integer(call) &&
@@ -206,7 +207,7 @@ int64_t packed_bytes(const Linear& call) {
   return parts(call.outputs, kStripOutputs) * (1 + gated) * strip_bytes(call);
 }
 
-bool linear(const Linear& call, const StripKernels& kernels) {
+bool linear(const Linear& call) {
   const float* const staged = stage(call);
   if (staged == nullptr) {
     return false;
@@ -214,7 +215,7 @@ bool linear(const Linear& call, const StripKernels& kernels) {
   const int count = static_cast<int>(inputs(call));
   Product product{
       call,
-      kernel_for(call.bits, kernels),
+      kernel_for(call.bits),
       {call.weights, count, 0, staged, call.width, call.rows, nullptr},
       call.width * ptrdiff_t{sizeof(float)},
       strip_bytes(call),

@@ -11,7 +11,6 @@
 #include <string_view>
 
 #include "kernels/activations.h"
-#include "kernels/strip_kernels.h"
 
 namespace moshi {
 
@@ -59,6 +58,6 @@ int64_t packed_bytes(const Linear& call);
 
 /// The result does not depend on the number of threads. It allocates only when
 /// a thread first meets a larger input, and is false if that fails.
-bool linear(const Linear& call, const StripKernels& kernels);
+bool linear(const Linear& call);
 
 } // namespace moshi

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <limits>
 
+#include "kernels/row_kernels.h"
 #include "kernels/team.h"
 
 namespace moshi {
@@ -63,8 +64,8 @@ class Rotation {
 /// The keys, or the values, of one head.
 class Ring {
  public:
-  Ring(const RingAttention& call, const RowKernels& kernels, ptrdiff_t index)
-      : kernels_(kernels), dim_(call.head_dim) {
+  Ring(const RingAttention& call, ptrdiff_t index)
+      : kernels_(best_kernels(call.head_dim)), dim_(call.head_dim) {
     const ptrdiff_t first = index * call.window;
     if (call.scales != nullptr) {
       scales_ = call.scales + first;
@@ -122,16 +123,16 @@ class Ring {
   float* scales_ = nullptr;
 };
 
-/// Softmax attention of one query over the positions [first, end).
+/// Softmax attention of one query over a group's positions [first, end).
 void attend(
     const RingAttention& call,
-    const RowKernels& kernels,
-    const Ring& keys,
-    const Ring& values,
+    int64_t group,
     const float* query,
     int64_t first,
     int64_t end,
     float* out) {
+  const RowKernels& kernels = best_kernels(call.head_dim);
+  const Ring keys(call, 2 * group), values(call, 2 * group + 1);
   float sum[kMaxHeadDim];
   std::fill_n(sum, call.head_dim, 0.0f);
   float weights[kBlock];
@@ -163,7 +164,6 @@ void attend(
 /// One key-value head of one batch entry, with the query heads that share it.
 void run_group(
     const RingAttention& call,
-    const RowKernels& kernels,
     const Rotation& rotation,
     int64_t index) {
   const int64_t dim = call.head_dim;
@@ -175,8 +175,7 @@ void run_group(
     return call.qkv + (row + which) * dim;
   };
 
-  Ring keys(call, kernels, 2 * index);
-  Ring values(call, kernels, 2 * index + 1);
+  Ring keys(call, 2 * index), values(call, 2 * index + 1);
   float rotated[kMaxHeadDim];
   for (int t = 0; t < call.tokens; ++t) {
     const int64_t slot = (start + t) % call.window;
@@ -193,7 +192,7 @@ void run_group(
     for (int64_t h = kv_head * group; h < (kv_head + 1) * group; ++h) {
       rotation.apply(t, head(t, h), gain, rotated);
       float* out = call.out + ((first_row + t) * call.heads + h) * dim;
-      attend(call, kernels, keys, values, rotated, oldest, start + t + 1, out);
+      attend(call, index, rotated, oldest, start + t + 1, out);
     }
   }
 }
@@ -216,42 +215,31 @@ bool is_supported(const RingAttention& call) {
       call.step >= 0 && call.step < (int64_t{1} << 56) && call.max_period >= 0;
 }
 
-void ring_attention(const RingAttention& call, const RowKernels& kernels) {
+void ring_attention(const RingAttention& call) {
   const Rotation rotation(call);
   const int64_t filled =
       std::min<int64_t>((call.step + 1) * call.tokens, call.window);
-  for_each_group(call, filled, [call, &kernels, &rotation](int64_t index) {
-    run_group(call, kernels, rotation, index);
+  for_each_group(call, filled, [call, &rotation](int64_t index) {
+    run_group(call, rotation, index);
   });
 }
 
-void cross_attention(const RingAttention& call, const RowKernels& kernels) {
+void cross_attention(const RingAttention& call) {
   const Rotation none(call);
   const float gain = 1 / std::sqrt(static_cast<float>(call.head_dim));
-  for_each_group(call, call.step, [call, gain, &kernels, &none](int64_t index) {
-    const Ring keys(call, kernels, 2 * index);
-    const Ring values(call, kernels, 2 * index + 1);
+  for_each_group(call, call.step, [call, gain, &none](int64_t index) {
     float query[kMaxHeadDim];
     none.apply(0, call.qkv + index * call.head_dim, gain, query);
-    attend(
-        call,
-        kernels,
-        keys,
-        values,
-        query,
-        0,
-        call.step,
-        call.out + index * call.head_dim);
+    attend(call, index, query, 0, call.step, call.out + index * call.head_dim);
   });
 }
 
 void write_slot(const RingAttention& call) {
   for (int half = 0; half < 2; ++half) {
     for (ptrdiff_t head = 0; head < call.kv_heads; ++head) {
-      Ring(call, kScalarRows, 2 * head + half)
-          .write(
-              call.step,
-              call.qkv + (half * call.kv_heads + head) * call.head_dim);
+      const float* const row =
+          call.qkv + (half * call.kv_heads + head) * call.head_dim;
+      Ring(call, 2 * head + half).write(call.step, row);
     }
   }
 }

@@ -9,8 +9,6 @@
 
 #include <cstdint>
 
-#include "kernels/row_kernels.h"
-
 namespace moshi {
 
 // Export checks the same limits, in common/limits.py.
@@ -41,11 +39,11 @@ bool is_supported(const RingAttention& call);
 /// Rotates queries and keys, writes every token of the step into the ring, and
 /// then attends to the filled slots. Slots never written are never read, so
 /// going back to step 0 is a reset. Allocates nothing.
-void ring_attention(const RingAttention& call, const RowKernels& kernels);
+void ring_attention(const RingAttention& call);
 
 /// One query a head, in `qkv`, attends to the first `step` slots. It has no
 /// rotation, and writes nothing to the cache.
-void cross_attention(const RingAttention& call, const RowKernels& kernels);
+void cross_attention(const RingAttention& call);
 
 /// Writes `qkv`, which holds each head's key and then each head's value, into
 /// slot `step`.

@@ -16,36 +16,30 @@ namespace moshi {
 /// All but the scalar one need `dim` to be a multiple of 16.
 struct RowKernels {
   /// scores[i] = query . rows[i]
-  void (*dot_f32)(
+  template <typename T>
+  using Dot = void (*)(
       const float* query,
-      const float* rows,
+      const T* rows,
       int count,
       int dim,
       float* scores);
-  void (*dot_i8)(
-      const float* query,
-      const int8_t* rows,
-      int count,
-      int dim,
-      float* scores);
+  Dot<float> dot_f32;
+  Dot<int8_t> dot_i8;
 
   /// Raises `*peak` to the greatest score, turns each score s into
   /// exp(s - *peak), and returns their sum.
   float (*exponentiate)(float* scores, int count, float* peak);
 
   /// sum += weights[i] * rows[i], over all i
-  void (*mix_f32)(
+  template <typename T>
+  using Mix = void (*)(
       const float* weights,
-      const float* rows,
+      const T* rows,
       int count,
       int dim,
       float* sum);
-  void (*mix_i8)(
-      const float* weights,
-      const int8_t* rows,
-      int count,
-      int dim,
-      float* sum);
+  Mix<float> mix_f32;
+  Mix<int8_t> mix_i8;
 };
 
 /// Weights stop at exp of this: smaller ones lead to slow denormal arithmetic.

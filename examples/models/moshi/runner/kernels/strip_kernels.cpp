@@ -75,10 +75,11 @@ void floats(const Strip& s) {
   }
 }
 
-} // namespace
-
+// The truth for the others.
 const StripKernels kScalarStrips =
     {integers<4>, integers<6>, integers<8>, floats<Half>, floats<float>};
+
+} // namespace
 
 const StripKernels& strip_kernels() {
   switch (instruction_set()) {

@@ -67,7 +67,6 @@ void tiled(const Strip& strip) {
   by_tiles<Tile, Rows>(strip, 0);
 }
 
-extern const StripKernels kScalarStrips; // the truth for the others
 extern const StripKernels kAvx2Strips, kAvx512Strips; // only on x86-64
 extern const StripKernels kNeonStrips, kDotprodStrips; // only on ARM64
 
