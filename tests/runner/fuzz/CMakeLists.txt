@@ -22,7 +22,7 @@ add_link_options(-fsanitize=fuzzer,${_checks})
 set(_sources
     cli/audio_reader.cpp common/error.cpp bundle/json.cpp bundle/manifest.cpp
     core/tokenizer.cpp core/transcript.cpp bundle/voice_file.cpp tasks/script.cpp
-    bundle/checksums.cpp bundle/xxh64.cpp tasks/markup.cpp
+    bundle/checksums.cpp tasks/markup.cpp
     bundle/tokenizer_file.cpp core/pieces.cpp core/accents.cpp
 )
 list(TRANSFORM _sources PREPEND ${_runner}/)

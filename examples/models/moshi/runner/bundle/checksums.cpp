@@ -13,14 +13,15 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "bundle/manifest.h"
-#include "bundle/xxh64.h"
 #include "common/text.h"
 
 namespace moshi {
@@ -34,6 +35,79 @@ constexpr size_t kBlockBytes = 1 << 17; // stays in a core's cache
 // A file's times may be this coarse, so a change so soon could leave them as
 // they are.
 constexpr int kSettleSeconds = 2;
+
+constexpr uint64_t k1 = 0x9E3779B185EBCA87, k2 = 0xC2B2AE3D27D4EB4F,
+                   k3 = 0x165667B19E3779F9, k4 = 0x85EBCA77C2B2AE63,
+                   k5 = 0x27D4EB2F165667C5;
+
+uint64_t rotated(uint64_t value, int bits) {
+  return value << bits | value >> (64 - bits);
+}
+
+uint64_t mixed(uint64_t lane, uint64_t input) {
+  return rotated(lane + input * k2, 31) * k1;
+}
+
+template <typename Word>
+uint64_t take(std::string_view& bytes) {
+  Word word;
+  std::memcpy(&word, bytes.data(), sizeof(word));
+  bytes.remove_prefix(sizeof(word));
+  return word;
+}
+
+/// The hash XXH64, with seed 0. No library for it ships with ExecuTorch, so the
+/// tests compare this one with the xxhash package.
+class Xxh64 {
+ public:
+  /// `bytes` must be a whole number of stripes.
+  void add(std::string_view bytes) {
+    length_ += bytes.size();
+    auto [a, b, c, d] = lanes_;
+    while (!bytes.empty()) {
+      a = mixed(a, take<uint64_t>(bytes));
+      b = mixed(b, take<uint64_t>(bytes));
+      c = mixed(c, take<uint64_t>(bytes));
+      d = mixed(d, take<uint64_t>(bytes));
+    }
+    lanes_[0] = a, lanes_[1] = b, lanes_[2] = c, lanes_[3] = d;
+  }
+
+  /// Adds the last bytes, and gives the hash as 16 hex digits.
+  std::string finish(std::string_view bytes) {
+    const size_t whole = bytes.size() / kStripe * kStripe;
+    add(bytes.substr(0, whole));
+    bytes.remove_prefix(whole);
+    uint64_t hash = k5;
+    if (length_ > 0) {
+      hash = rotated(lanes_[0], 1) + rotated(lanes_[1], 7) +
+          rotated(lanes_[2], 12) + rotated(lanes_[3], 18);
+      for (const uint64_t lane : lanes_) {
+        hash = (hash ^ mixed(0, lane)) * k1 + k4;
+      }
+    }
+    hash += length_ + bytes.size();
+    while (bytes.size() >= 8) {
+      hash = rotated(hash ^ mixed(0, take<uint64_t>(bytes)), 27) * k1 + k4;
+    }
+    if (bytes.size() >= 4) {
+      hash = rotated(hash ^ take<uint32_t>(bytes) * k1, 23) * k2 + k3;
+    }
+    while (!bytes.empty()) {
+      hash = rotated(hash ^ take<uint8_t>(bytes) * k5, 11) * k1;
+    }
+    hash = (hash ^ hash >> 33) * k2;
+    hash = (hash ^ hash >> 29) * k3;
+    return formatted(
+        "%016llx", static_cast<unsigned long long>(hash ^ hash >> 32));
+  }
+
+ private:
+  static constexpr size_t kStripe = 32;
+
+  uint64_t lanes_[4] = {k1 + k2, k2, 0, 0 - k1};
+  uint64_t length_ = 0;
+};
 
 template <typename Number>
 void put(std::string& out, Number value) {
@@ -204,21 +278,29 @@ Error check_file(const std::string& path, const ListedFile& listed) {
   return Error::Ok;
 }
 
-Error check_once(
-    const std::string& folder,
-    const std::vector<ListedFile>& files) {
+Error check_for_use(const Manifest& m) {
+  std::set<std::string> paths{m.tokenizer_path};
+  for (const ProgramSpec& program : m.programs) {
+    paths.insert(program.path);
+  }
+  std::vector<ListedFile> files;
+  for (const ListedFile& file : m.checksums) {
+    if (paths.count(m.folder + "/" + file.name) > 0) {
+      files.push_back(file);
+    }
+  }
   if (files.empty()) {
     return Error::Ok;
   }
-  const std::string state = state_of(folder, files);
-  const std::vector<fs::path> notes = notes_for(folder);
+  const std::string state = state_of(m.folder, files);
+  const std::vector<fs::path> notes = notes_for(m.folder);
   for (const fs::path& note : notes) {
     if (std::string passed; std::ifstream(note) >> passed && passed == state) {
       return Error::Ok;
     }
   }
   for (const ListedFile& file : files) {
-    MOSHI_TRY(check_file(folder + "/" + file.name, file));
+    MOSHI_TRY(check_file(m.folder + "/" + file.name, file));
   }
   for (size_t i = 0; !state.empty() && i < notes.size(); ++i) {
     std::error_code ignored;
@@ -231,11 +313,27 @@ Error check_once(
   return Error::Ok;
 }
 
-void forget_check(const std::string& folder) {
-  for (const fs::path& note : notes_for(folder)) {
-    std::error_code ignored;
-    fs::remove(note, ignored);
+Error check_sizes(const Manifest& m) {
+  for (const ProgramSpec& program : m.programs) {
+    MOSHI_TRY(check_size(program.path, program.bytes));
   }
+  return Error::Ok;
+}
+
+Error check_in_full(const Manifest& m) {
+  MOSHI_TRY(check_sizes(m));
+  for (const ListedFile& file : m.checksums) {
+    if (const Error error = check_file(m.folder + "/" + file.name, file);
+        error != Error::Ok) {
+      // A disk can rot without changing a file's times.
+      for (const fs::path& note : notes_for(m.folder)) {
+        std::error_code ignored;
+        fs::remove(note, ignored);
+      }
+      return error;
+    }
+  }
+  return Error::Ok;
 }
 
 } // namespace moshi

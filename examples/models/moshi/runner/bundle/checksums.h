@@ -15,6 +15,8 @@
 
 namespace moshi {
 
+struct Manifest;
+
 struct ListedFile {
   std::string name;
   int64_t bytes;
@@ -33,12 +35,14 @@ Error check_size(const std::string& path, int64_t bytes);
 /// Reads the whole file.
 Error check_file(const std::string& path, const ListedFile& listed);
 
-/// Reads them all, unless they have passed before and have not changed since.
-Error check_once(
-    const std::string& folder,
-    const std::vector<ListedFile>& files);
+/// The files that a stream may read, unless they have passed before and have
+/// not changed since.
+Error check_for_use(const Manifest& manifest);
 
-/// So that the next check_once reads them all.
-void forget_check(const std::string& folder);
+/// Only that each program is there, and has its size.
+Error check_sizes(const Manifest& manifest);
+
+/// Every file, whatever is known of it.
+Error check_in_full(const Manifest& manifest);
 
 } // namespace moshi

@@ -360,37 +360,4 @@ Result<Manifest> read_manifest(const std::string& folder) {
   return m;
 }
 
-Error check_for_use(const Manifest& m) {
-  std::set<std::string> paths{m.tokenizer_path};
-  for (const ProgramSpec& program : m.programs) {
-    paths.insert(program.path);
-  }
-  std::vector<ListedFile> used;
-  for (const ListedFile& file : m.checksums) {
-    if (paths.count(m.folder + "/" + file.name) > 0) {
-      used.push_back(file);
-    }
-  }
-  return check_once(m.folder, used);
-}
-
-Error check_sizes(const Manifest& m) {
-  for (const ProgramSpec& program : m.programs) {
-    MOSHI_TRY(check_size(program.path, program.bytes));
-  }
-  return Error::Ok;
-}
-
-Error check_in_full(const Manifest& m) {
-  MOSHI_TRY(check_sizes(m));
-  for (const ListedFile& file : m.checksums) {
-    if (const Error error = check_file(m.folder + "/" + file.name, file);
-        error != Error::Ok) {
-      forget_check(m.folder); // a disk can rot without changing a file's times
-      return error;
-    }
-  }
-  return Error::Ok;
-}
-
 } // namespace moshi

@@ -141,13 +141,4 @@ bool is_file_name(const std::string& name);
 
 Result<Manifest> read_manifest(const std::string& folder);
 
-/// The files that a stream may read, unless they are known to be sound.
-Error check_for_use(const Manifest& manifest);
-
-/// Only that each program is there, and has its size.
-Error check_sizes(const Manifest& manifest);
-
-/// Every file, whatever is known of it.
-Error check_in_full(const Manifest& manifest);
-
 } // namespace moshi
