@@ -13,7 +13,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "cli/signals.h"
+#include "cli/failure.h"
 #include "common/loudness.h"
 
 namespace moshi::cli {

@@ -5,19 +5,16 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-#include "cli/bench.h"
-
 #include <algorithm>
 #include <cmath>
 #include <optional>
 #include <vector>
 
 #include "cli/audio_reader.h"
-#include "cli/jobs.h"
+#include "cli/commands.h"
+#include "cli/failure.h"
 #include "cli/machine.h"
 #include "cli/output_file.h"
-#include "cli/plain_read.h"
-#include "cli/stream.h"
 #include "common/frame_times.h"
 #include "common/stopwatch.h"
 #include "common/text.h"
@@ -80,10 +77,8 @@ std::vector<float> load_input(
   std::vector<float> pcm;
   if (!reader) {
     for (size_t i = 0; i < 25 * frame; ++i) {
-      pcm.push_back(
-          0.1f *
-          static_cast<float>(std::sin(
-              2e-6 * static_cast<double>(i) * static_cast<double>(i))));
+      const auto t = static_cast<double>(i);
+      pcm.push_back(0.1f * static_cast<float>(std::sin(2e-6 * t * t)));
     }
     return pcm;
   }
@@ -100,7 +95,7 @@ void time_plain_read(const Flags& flags, size_t end, Run& run) {
   // From the first read on, the system's own peak counts the files twice.
   run.peak_memory = std::max(
       run.peak_memory,
-      run.plain_reads.empty() ? peak_resident_memory() : resident_memory());
+      memory(run.plain_reads.empty() ? Usage::Peak : Usage::Resident));
   const size_t first = run.warmup + run.plain_reads.size() * kStretchFrames;
   run.plain_reads.push_back(
       plain_read(flags.model_path, run.info.bytes_per_frame, run.info.threads));
@@ -133,12 +128,10 @@ Run measure(const Flags& flags) {
     if (checked(moshi_pull(session.get(), pcm.data(), pcm.size(), &output)) ==
         MOSHI_NEED_INPUT) {
       const int32_t word[] = {2, 3}; // which tokens makes no difference
+      const float* const frame = &input[pushed * pcm.size() % input.size()];
       checked(
           speaks_text ? moshi_push_word(session.get(), nullptr, word, 2)
-                      : moshi_push(
-                            session.get(),
-                            &input[pushed * pcm.size() % input.size()],
-                            pcm.size()));
+                      : moshi_push(session.get(), frame, pcm.size()));
       ++pushed;
     } else if (pushed == 0) {
       run.prepare_ms += output.times.total;
@@ -156,15 +149,16 @@ Run measure(const Flags& flags) {
             speaks_text ? 0 : static_cast<double>(pushed) * run.budget_ms();
         run.first_audio_ms =
             std::max(run.first_audio_ms, arrived) + output.times.total;
-        run.memory_at_start = output.tokens != nullptr ? resident_memory() : 0;
+        run.memory_at_start =
+            output.tokens != nullptr ? memory(Usage::Resident) : 0;
       }
     }
   }
   if (run.memory_at_start == 0) {
     throw Failure("the run ended before the first audio; time more frames");
   }
-  run.memory_at_end = resident_memory();
-  run.private_memory = private_memory();
+  run.memory_at_end = memory(Usage::Resident);
+  run.private_memory = memory(Usage::Private);
   time_plain_read(flags, run.times.size(), run);
   run.peak_memory = std::max(run.peak_memory, run.memory_at_end);
   checked(moshi_get_stats(session.get(), &run.stats));
@@ -174,8 +168,7 @@ Run measure(const Flags& flags) {
 std::string table(const Run& run) {
   std::string text = formatted(
       "%s (%s), %d threads, %zu frames after %zu to warm up; the window of %d "
-      "was "
-      "%s\n\n",
+      "was %s\n\n",
       cpu_name().c_str(),
       moshi_instruction_set(),
       run.info.threads,
@@ -195,20 +188,19 @@ std::string table(const Run& run) {
         100 * median(run.floor_shares),
         median(run.plain_reads));
   }
-  return text +
-      formatted(
-             "Load         %.2f s, and %.2f s for a voice or prompt\n"
-             "First output %.0f ms after live input starts\n"
-             "Memory       %.0f MB at peak, %.0f MB private, %+.2f%% over the "
-             "run\n",
-             run.stats.load_ms / 1000,
-             run.prepare_ms / 1000,
-             run.first_audio_ms,
-             static_cast<double>(run.peak_memory) / 1e6,
-             static_cast<double>(run.private_memory) / 1e6,
-             100.0 *
-                 static_cast<double>(run.memory_at_end - run.memory_at_start) /
-                 static_cast<double>(run.memory_at_start));
+  const auto growth =
+      static_cast<double>(run.memory_at_end - run.memory_at_start);
+  text += formatted(
+      "Load         %.2f s, and %.2f s for a voice or prompt\n"
+      "First output %.0f ms after live input starts\n"
+      "Memory       %.0f MB at peak, %.0f MB private, %+.2f%% over the run\n",
+      run.stats.load_ms / 1000,
+      run.prepare_ms / 1000,
+      run.first_audio_ms,
+      static_cast<double>(run.peak_memory) / 1e6,
+      static_cast<double>(run.private_memory) / 1e6,
+      100.0 * growth / static_cast<double>(run.memory_at_start));
+  return text;
 }
 
 std::string json(const Run& run) {

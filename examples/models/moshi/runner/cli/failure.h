@@ -7,9 +7,12 @@
 
 #pragma once
 
+#include <csignal>
 #include <stdexcept>
 
 #include "moshi.h"
+
+// What ends the program early: an error, or a signal.
 
 namespace moshi::cli {
 
@@ -23,6 +26,37 @@ inline moshi_status checked(moshi_status status) {
     throw Failure(moshi_last_error());
   }
   return status;
+}
+
+/// Set by Ctrl-C, SIGTERM or SIGHUP. Loops check it, so that unfinished outputs
+/// are removed.
+inline volatile std::sig_atomic_t interrupted = 0;
+
+/// While the input is live, the first Ctrl-C sets `input_ended` instead.
+inline volatile std::sig_atomic_t live_input = 0;
+inline volatile std::sig_atomic_t input_ended = 0;
+
+inline void stop_if_interrupted() {
+  if (interrupted) {
+    throw Failure("interrupted");
+  }
+}
+
+inline void catch_signals() {
+  // Without SA_RESTART, so that a read that waits on a pipe stops too.
+  struct sigaction action = {};
+  action.sa_handler = [](int number) {
+    (number == SIGINT && live_input && !input_ended ? input_ended
+                                                    : interrupted) = 1;
+  };
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  if (signal(SIGHUP, SIG_IGN) != SIG_IGN) { // as it is under nohup
+    sigaction(SIGHUP, &action, nullptr);
+  }
+  // So that a write fails instead.
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
 }
 
 } // namespace moshi::cli

@@ -5,8 +5,6 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-#include "cli/jobs.h"
-
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,9 +14,11 @@
 #include <map>
 #include <set>
 
+#include "cli/commands.h"
 #include "cli/failure.h"
 #include "cli/output_file.h"
 #include "common/folders.h"
+#include "common/text.h"
 
 namespace moshi::cli {
 namespace {
@@ -48,10 +48,8 @@ std::string folded(std::string name) {
 
 std::vector<std::string> bundle_files(const std::string& folder) {
   if (const char* const kind = source_kind(folder)) {
-    std::string quoted;
-    for (const char c : folder) {
-      quoted += c == '\'' ? "'\\''" : std::string(1, c);
-    }
+    std::string quoted = folder;
+    replace_all(quoted, "'", "'\\''");
     throw Failure(
         folder + " " + kind + ", not a bundle; make one with: " +
         "executorch-moshi export --model '" + quoted + "' --output-dir bundle");

@@ -14,13 +14,15 @@ namespace moshi::cli {
 
 std::string cpu_name();
 
-/// In bytes, mapped files included.
-int64_t peak_resident_memory();
+/// Private leaves out the mapped files, which the system can take back.
+enum class Usage { Peak, Resident, Private };
 
-/// Where the system does not tell, the peak.
-int64_t resident_memory();
+/// This process's, in bytes. Where the system tells no other, the peak.
+int64_t memory(Usage kind);
 
-/// Less the mapped files, which the system can take back. Again, or the peak.
-int64_t private_memory();
+/// The GB/s at which `threads` threads do nothing but read up to `bytes` of a
+/// bundle's programs: the speed that no frame can beat. Reading the files' own
+/// pages takes no more memory, though it counts as resident for the while.
+double plain_read(const std::string& bundle, int64_t bytes, int threads);
 
 } // namespace moshi::cli

@@ -9,10 +9,8 @@
 #include <exception>
 #include <new>
 
-#include "cli/bench.h"
-#include "cli/flags.h"
-#include "cli/signals.h"
-#include "cli/stream.h"
+#include "cli/commands.h"
+#include "cli/failure.h"
 
 int main(int argc, char** argv) {
   using namespace moshi::cli;

@@ -20,7 +20,7 @@
 #include <iterator>
 #include <utility>
 
-#include "cli/signals.h"
+#include "cli/failure.h"
 
 namespace moshi::cli {
 namespace {

@@ -5,8 +5,6 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-#include "cli/stream.h"
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -16,7 +14,8 @@
 #include <vector>
 
 #include "cli/audio_reader.h"
-#include "cli/jobs.h"
+#include "cli/commands.h"
+#include "cli/failure.h"
 #include "cli/output_file.h"
 #include "common/text.h"
 
@@ -97,43 +96,6 @@ void flush(FILE* text) {
   }
 }
 
-/// Gives the session its next piece of input, or finishes.
-class Feeder {
- public:
-  Feeder(const Flags& flags, const Job& job) : flags_(flags) {
-    if (!job.audio_path.empty()) {
-      reader.emplace(job.audio_path, flags.input_format);
-    }
-  }
-
-  moshi_status feed(moshi_session* session, std::vector<float>& pcm) {
-    if (reader) {
-      const size_t count = reader->read(pcm.data(), pcm.size());
-      return count > 0 ? moshi_push(session, pcm.data(), count)
-                       : moshi_finish(session);
-    }
-    if (next_ >= flags_.turns.size()) {
-      return moshi_finish(session);
-    }
-    const std::string& turn = flags_.turns[next_];
-    if (std::string word; turn == "-" && std::cin >> word) {
-      if (word.find('\0') != word.npos) {
-        throw Failure("the text on stdin is UTF-16; save it as UTF-8");
-      }
-      return moshi_push_text(session, (word + " ").c_str());
-    }
-    checked(moshi_push_text(session, turn == "-" ? "" : turn.c_str()));
-    return ++next_ < flags_.turns.size() ? moshi_next_speaker(session)
-                                         : MOSHI_OK;
-  }
-
-  std::optional<AudioReader> reader;
-
- private:
-  const Flags& flags_;
-  size_t next_ = 0;
-};
-
 void set_voice(
     moshi_session* session,
     const moshi_info& info,
@@ -151,8 +113,8 @@ void set_voice(
   }
   AudioReader reader(voices[0], AudioFormat::Wav);
   reader.require_rate(info.sample_rate);
-  constexpr size_t kSeconds =
-      61; // enough for the session to refuse a longer one
+  // Enough for the session to refuse a longer one.
+  constexpr size_t kSeconds = 61;
   std::vector<float> pcm(kSeconds * info.sample_rate);
   checked(moshi_set_voice_audio(
       session,
@@ -160,25 +122,27 @@ void set_voice(
       std::max<size_t>(1, reader.read(pcm.data(), pcm.size()))));
 }
 
-void check_requests(
-    moshi_session* session,
-    const moshi_info& info,
-    const Flags& flags) {
+/// Fails if the bundle cannot take the inputs, or give the outputs.
+SessionPtr open_for_streams(const Flags& flags, moshi_info& info) {
+  SessionPtr session = open_session(flags, info);
   if (!flags.output_path.empty() && info.output_codebooks == 0) {
     throw Failure(
         "this bundle gives text alone, so leave out --output_path; for speech, "
         "export Hibiki, Moshi or a TTS model");
   }
   if (!flags.audio_paths.empty()) {
-    checked(moshi_push(session, nullptr, 0));
+    checked(moshi_push(session.get(), nullptr, 0));
   }
+  return session;
 }
 
 /// One job, with its files open.
 class Stream {
  public:
-  Stream(const Flags& flags, const Job& job)
-      : flags_(flags), job_(job), feeder_(flags, job) {
+  Stream(const Flags& flags, const Job& job) : flags_(flags), job_(job) {
+    if (!job.audio_path.empty()) {
+      reader_.emplace(job.audio_path, flags.input_format);
+    }
     const bool replace = flags.overwrite || flags.output_dir.empty();
     if (!job.output_path.empty()) {
       writer_.emplace(job.output_path, flags.output_format, replace);
@@ -191,19 +155,44 @@ class Stream {
   void run(moshi_session* session, const moshi_info& info);
 
  private:
+  moshi_status feed(moshi_session* session, std::vector<float>& pcm);
+
   const Flags& flags_;
   const Job& job_;
-  Feeder feeder_;
+  size_t next_turn_ = 0;
+  std::optional<AudioReader> reader_;
   std::optional<AudioWriter> writer_;
   std::optional<OutputFile> json_;
 };
 
+/// Gives the session its next piece of input, or finishes.
+moshi_status Stream::feed(moshi_session* session, std::vector<float>& pcm) {
+  if (reader_) {
+    const size_t count = reader_->read(pcm.data(), pcm.size());
+    return count > 0 ? moshi_push(session, pcm.data(), count)
+                     : moshi_finish(session);
+  }
+  if (next_turn_ >= flags_.turns.size()) {
+    return moshi_finish(session);
+  }
+  const std::string& turn = flags_.turns[next_turn_];
+  if (std::string word; turn == "-" && std::cin >> word) {
+    if (word.find('\0') != word.npos) {
+      throw Failure("the text on stdin is UTF-16; save it as UTF-8");
+    }
+    return moshi_push_text(session, (word + " ").c_str());
+  }
+  checked(moshi_push_text(session, turn == "-" ? "" : turn.c_str()));
+  return ++next_turn_ < flags_.turns.size() ? moshi_next_speaker(session)
+                                            : MOSHI_OK;
+}
+
 void Stream::run(moshi_session* session, const moshi_info& info) {
   FILE* const text =
       job_.output_path == "-" || job_.json_path == "-" ? stderr : stdout;
-  if (feeder_.reader) {
-    feeder_.reader->require_rate(info.sample_rate);
-    live_input = feeder_.reader->is_live();
+  if (reader_) {
+    reader_->require_rate(info.sample_rate);
+    live_input = reader_->is_live();
   }
   if (writer_) {
     writer_->start(info.sample_rate);
@@ -217,7 +206,7 @@ void Stream::run(moshi_session* session, const moshi_info& info) {
               session, pcm.data(), pcm.size(), &output))) != MOSHI_END) {
     stop_if_interrupted();
     if (status == MOSHI_NEED_INPUT) {
-      checked(feeder_.feed(session, pcm));
+      checked(feed(session, pcm));
       continue;
     }
     std::fputs(output.text, text);
@@ -251,7 +240,7 @@ void Stream::run(moshi_session* session, const moshi_info& info) {
     }
     std::fprintf(stderr, "%s\n", line.c_str());
   }
-  if (feeder_.reader && feeder_.reader->truncated()) {
+  if (reader_ && reader_->truncated()) {
     std::fprintf(
         stderr,
         "%s is shorter than its header says.\n",
@@ -288,12 +277,10 @@ void run_stream(const Flags& flags) {
   if (jobs.size() == 1 && flags.output_dir.empty()) {
     // Files first, so that a wrong path does not wait for the model to load.
     Stream stream(flags, jobs[0]);
-    const SessionPtr session = open_session(flags, info);
-    check_requests(session.get(), info, flags);
+    const SessionPtr session = open_for_streams(flags, info);
     return stream.run(session.get(), info);
   }
-  const SessionPtr session = open_session(flags, info);
-  check_requests(session.get(), info, flags);
+  const SessionPtr session = open_for_streams(flags, info);
   if (std::error_code error; !flags.output_dir.empty() &&
       !std::filesystem::create_directories(flags.output_dir, error) && error) {
     throw Failure("cannot write " + flags.output_dir + ": " + error.message());

@@ -8,12 +8,25 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "cli/flags.h"
-#include "cli/signals.h"
-#include "moshi.h"
+
+// The two commands, and the steps that they share.
 
 namespace moshi::cli {
+
+/// One input and its outputs. A path is empty if there is no such file.
+struct Job {
+  std::string audio_path;
+  std::string output_path;
+  std::string json_path;
+};
+
+/// Throws Failure if an output would replace an input, a file of the bundle or
+/// another output.
+std::vector<Job> plan_jobs(const Flags& flags);
 
 using SessionPtr = std::unique_ptr<moshi_session, void (*)(moshi_session*)>;
 
@@ -22,5 +35,8 @@ SessionPtr open_session(const Flags& flags, moshi_info& info);
 
 /// Streams each input through the bundle to its outputs. Throws Failure.
 void run_stream(const Flags& flags);
+
+/// Times the bundle, as docs/performance.md describes. Throws Failure.
+void run_bench(const Flags& flags);
 
 } // namespace moshi::cli
