@@ -74,16 +74,14 @@ def write_calibrated(
 ) -> list[dict[str, Any]]:
     """`write_programs` for QNN. The programs that stay on the CPU serve both bundles."""
     moved = [spec for spec in specs if job.target.accelerates(spec.component)]
-    entries = {}
+    entries: dict[str, dict[str, Any]] = {}
 
     def write(
         how: Job, some: list[ProgramSpec], trace: Path | None = None
     ) -> list[dict[str, Any]]:
         """Returns the entries of the whole bundle as it now is."""
-        for entry in workers.write_programs(
-            how, checkpoint, some, folder, progress, trace
-        ):
-            entries[entry["name"]] = entry
+        written = workers.write_programs(how, checkpoint, some, folder, progress, trace)
+        entries.update((entry["name"], entry) for entry in written)
         return [entries[spec.name] for spec in specs if spec.name in entries]
 
     write(job, [spec for spec in specs if spec not in moved])
@@ -132,9 +130,8 @@ def _run(
     progress("Running the calibration sample")
     with workers.pool(1, job.target, **variables) as pool:
         for index, piece in enumerate(pieces):
-            frames += pool.submit(
-                _stream, bundle, job.sample.voice, index, piece
-            ).result()
+            future = pool.submit(_stream, bundle, job.sample.voice, index, piece)
+            frames += future.result()
             progress(f"  part {index + 1} of {len(pieces)} is done")
     return frames
 

@@ -93,9 +93,8 @@ class _Recorder:
 
         def keep_logits(head: Any, inputs: Any, logits: torch.Tensor) -> None:
             if head is model.text_linear:
-                self.trace.steps.append(
-                    Step([], hidden=inputs[0].float().flatten().numpy())
-                )
+                hidden = inputs[0].float().flatten().numpy()
+                self.trace.steps.append(Step([], hidden=hidden))
             self.trace.steps[-1].logits.append(logits.float().flatten().numpy())
 
         for head in (model.text_linear, *model.linears):
@@ -169,10 +168,8 @@ def _speak(
     for table in tts.lm.emb[: lm.output_codebooks]:
         table.register_forward_pre_hook(lambda _, x: fed[-1].append(int(x[0])))
 
-    voices = [voice] if voice else []
-    conditions = tts.make_condition_attributes(
-        voices, 2.0 if lm.distilled_strengths else None
-    )
+    strength = 2.0 if lm.distilled_strengths else None
+    conditions = tts.make_condition_attributes([voice] if voice else [], strength)
     result = tts.generate([tts.prepare_script([text], 1)], [conditions])
     del steps[-1]
     for step, tokens in zip(steps, fed[1:], strict=True):
@@ -194,11 +191,9 @@ def _load_mimi(codec: Codec) -> Any:
     config.update(
         sample_rate=sizes.sample_rate, frame_rate=sizes.sample_rate / sizes.frame_size
     )
-    config["seanet"].update(
-        {key: value for key, value in vars(sizes).items() if key in config["seanet"]},
-        dimension=dim,
-        ratios=list(sizes.ratios),
-    )
+    for part, ours in ((config["seanet"], sizes), (config["transformer"], layers)):
+        part.update({key: value for key, value in vars(ours).items() if key in part})
+    config["seanet"].update(dimension=dim, ratios=list(sizes.ratios))
     config["quantizer"].update(
         dimension=sizes.codebook_dim,
         n_q=sizes.n_q,
@@ -207,21 +202,14 @@ def _load_mimi(codec: Codec) -> Any:
         output_dimension=dim,
     )
     config["transformer"].update(
-        {
-            key: value
-            for key, value in vars(layers).items()
-            if key in config["transformer"]
-        },
         d_model=dim,
         layer_scale=1.0 if sizes.layer_scales else None,
         dim_feedforward=layers.hidden_dim,
         input_dimension=dim,
         output_dimensions=[dim],
     )
-    file, codebooks = (
-        codec.mimi_tensors,
-        max(codec.input_codebooks, codec.output_codebooks),
-    )
+    file = codec.mimi_tensors
+    codebooks = max(codec.input_codebooks, codec.output_codebooks)
     if isinstance(file, TensorFile):
         return loaders.get_mimi(file.path, config, num_codebooks=codebooks)
     # Kyutai's loader cannot read transformers' layout, so it gets our reading of it.

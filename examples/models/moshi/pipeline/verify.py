@@ -204,11 +204,10 @@ def _measure(session: Session, trace: Trace) -> dict[str, Any]:
         for index, pair in enumerate(logits):
             streams.setdefault(index, []).append(_compare(*pair))
         hidden.append(_powers(step.hidden, ours.hidden))
+    means = (np.mean(rows, 0).tolist() for rows in streams.values())
     scores = [
         {"top1": top1, "kl": kl, "snr_db": _decibels(*powers)}
-        for top1, kl, *powers in (
-            np.mean(rows, 0).tolist() for rows in streams.values()
-        )
+        for top1, kl, *powers in means
     ]
     decoded = [_powers(pcm, session.decode(codes)) for codes, pcm in trace.decoded]
     return {
@@ -222,9 +221,8 @@ def _measure(session: Session, trace: Trace) -> dict[str, Any]:
 
 def _powers(theirs: Any, ours: Any) -> tuple[float, float]:
     """Of the signal, and of the error, in which a NaN counts as a large one."""
-    error = np.nan_to_num(
-        np.subtract(theirs, ours, dtype=float), nan=1e6, posinf=1e6, neginf=1e6
-    )
+    difference = np.subtract(theirs, ours, dtype=float)
+    error = np.nan_to_num(difference, nan=1e6, posinf=1e6, neginf=1e6)
     return float(np.square(theirs).sum()), float(np.square(error).sum())
 
 
@@ -253,19 +251,13 @@ class Check(NamedTuple):
 
 def checks(measured: dict[str, Any], limits: Thresholds) -> Iterator[Check]:
     def snr(stage: str, subject: str, value: float, least: float) -> Check:
-        return Check(
-            stage, subject, f"SNR {value:.1f} dB", f"{least:g} dB", value >= least
-        )
+        shown = f"SNR {value:.1f} dB"
+        return Check(stage, subject, shown, f"{least:g} dB", value >= least)
 
     least = limits.min_code_agreement
     for i, share in enumerate(measured["code_agreement"]):
-        yield Check(
-            "encoder",
-            f"codebook {i}",
-            f"{share:.1%} of codes",
-            f"{least:.0%}",
-            share >= least,
-        )
+        shown = f"{share:.1%} of codes"
+        yield Check("encoder", f"codebook {i}", shown, f"{least:.0%}", share >= least)
     least = limits.min_model_snr_db
     streams = [measured["text"], *measured["audio"]] if measured["text"] else []
     if streams:

@@ -37,9 +37,8 @@ _MEMORY_PER_JOB = 7e9  # what a worker needs at most, and room for everything el
 
 def default_jobs() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(
-        1, min(loky.cpu_count(), int(memory / _MEMORY_PER_JOB), _MAX_DEFAULT_JOBS)
-    )
+    fitting = max(1, int(memory / _MEMORY_PER_JOB))
+    return min(loky.cpu_count(), fitting, _MAX_DEFAULT_JOBS)
 
 
 def write_programs(
