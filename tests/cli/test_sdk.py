@@ -16,8 +16,7 @@ import pytest
 from examples.models.moshi import MoshiError, library_path
 from examples.models.moshi.common.staging import staged_folder
 from examples.models.moshi.runtime.native import write_sdk
-from examples.models.moshi.runtime.ready_built import VARIABLE
-from examples.models.moshi.runtime.sdk import LISTING, SDK
+from examples.models.moshi.runtime.sdk import LISTING, SDK, VARIABLE
 
 from ..conftest import ROOT, assert_clean_failure, call, cli
 

@@ -16,8 +16,7 @@ import pytest
 
 from examples.models.moshi import load_audio
 from examples.models.moshi.runtime import native
-from examples.models.moshi.runtime.ready_built import VARIABLE
-from examples.models.moshi.runtime.sdk import LISTING
+from examples.models.moshi.runtime.sdk import LISTING, VARIABLE
 
 from .support import CLIP, PROJECT, ROOT, WORDS, run
 

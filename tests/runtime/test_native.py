@@ -18,7 +18,7 @@ from examples.models.moshi import MoshiError, library_path, runner_path
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.runtime import native
 from examples.models.moshi.runtime.native import SOURCE
-from examples.models.moshi.runtime.ready_built import VARIABLE
+from examples.models.moshi.runtime.sdk import VARIABLE
 
 from ..conftest import assert_clean_failure, call, cli
 from ..support.processes import started, wait_until

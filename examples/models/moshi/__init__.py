@@ -16,9 +16,8 @@ if TYPE_CHECKING:
     from .export_moshi import export
     from .runtime.bundle import bundle_info, check_bundle
     from .runtime.live import Live
-    from .runtime.model import Model
     from .runtime.native import library_path, runner_path
-    from .runtime.session import Session
+    from .runtime.session import Model, Session
 
 __all__ = [
     "Cancelled",
@@ -46,7 +45,6 @@ _HOMES = (
     "runtime.bundle",
     "common.results",
     "runtime.session",
-    "runtime.model",
     "runtime.live",
     "common.audio.reading",
     "export_moshi",

@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""runner/include/moshi.h, for ctypes."""
+"""runner/include/moshi.h and moshi_live.h, for ctypes."""
 
 import ctypes
 import errno
@@ -99,6 +99,43 @@ class Stats(ctypes.Structure):
     ]
 
 
+class LiveOptions(ctypes.Structure):
+    _fields_ = [
+        ("jitter_ms", c_int32),
+        ("max_lag_ms", c_int32),
+        ("end_of_turn_threshold", c_float),
+        ("discard_audio", c_int32),
+    ]
+
+
+class LiveEvent(ctypes.Structure):
+    _fields_ = [
+        ("type", c_int32),
+        ("status", c_int32),
+        ("text", c_char_p),
+        ("start", c_double),
+        ("end", c_double),
+    ]
+
+
+class LiveStats(ctypes.Structure):
+    _fields_ = [
+        ("frames", c_int64),
+        ("last_frame_ms", c_double),
+        ("mean_frame_ms", c_double),
+        ("worst_frame_ms", c_double),
+        ("lag_ms", c_double),
+        ("buffered_ms", c_double),
+        ("played_seconds", c_double),
+        ("underruns", c_int64),
+        ("dropped_input_frames", c_int64),
+        ("dropped_output_frames", c_int64),
+        ("dropped_events", c_int64),
+        ("end_of_turn", c_float),
+        ("tail_capped", c_int32),
+    ]
+
+
 # The functions that return a status, with their arguments.
 _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_check_bundle": [c_char_p],
@@ -124,6 +161,26 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "moshi_encode": 3 * [c_void_p],
     "moshi_decode": 3 * [c_void_p],
     "moshi_score": 5 * [c_void_p],
+    "moshi_live_start": [c_void_p, POINTER(LiveOptions), POINTER(c_void_p)],
+    "moshi_live_push_text": [c_void_p, c_char_p],
+    "moshi_live_next_speaker": [c_void_p],
+    "moshi_live_finish": [c_void_p],
+    "moshi_live_get_stats": [c_void_p, POINTER(LiveStats)],
+}
+# The others, with their result and their arguments.
+_OTHERS: dict[str, tuple[Any, list[Any]]] = {
+    "moshi_default_options": (Options, []),
+    "moshi_last_error": (c_char_p, []),
+    "moshi_get_warning": (c_char_p, [c_void_p]),
+    "moshi_cancel": (None, [c_void_p]),
+    "moshi_close": (None, [c_void_p]),
+    "moshi_model_close": (None, [c_void_p]),
+    "moshi_live_default_options": (LiveOptions, []),
+    "moshi_live_write": (c_size_t, [c_void_p, c_void_p, c_size_t]),
+    "moshi_live_read": (c_size_t, [c_void_p, c_void_p, c_size_t]),
+    "moshi_live_poll": (c_int32, [c_void_p, POINTER(LiveEvent)]),
+    "moshi_live_stop": (None, [c_void_p]),
+    "moshi_live_close": (None, [c_void_p]),
 }
 
 
@@ -146,11 +203,6 @@ def library() -> ctypes.CDLL:
             else f"delete {path.parent} to build the runner again"
         )
         raise MoshiError(f"{cause}; {fix}") from cause
-    native.moshi_default_options.restype = Options
-    native.moshi_last_error.restype = native.moshi_get_warning.restype = c_char_p
-    native.moshi_get_warning.argtypes = [c_void_p]
-    for function in (native.moshi_close, native.moshi_model_close, native.moshi_cancel):
-        function.argtypes, function.restype = [c_void_p], None
 
     def check(status: Any, *_: Any) -> Any:
         if status < 0:
@@ -160,4 +212,7 @@ def library() -> ctypes.CDLL:
     for name, arguments in _FUNCTIONS.items():
         function = getattr(native, name)
         function.argtypes, function.errcheck = arguments, check
+    for name, signature in _OTHERS.items():
+        function = getattr(native, name)
+        function.restype, function.argtypes = signature
     return native

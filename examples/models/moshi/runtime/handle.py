@@ -90,9 +90,8 @@ class Handle:
             self._users.remove(user)
             if self._users:
                 return
-            self._users.append(
-                threading.get_ident()
-            )  # so that it never waits for itself
+            # So that it never waits for itself.
+            self._users.append(threading.get_ident())
         try:
             self._free(self._pointer)
         finally:

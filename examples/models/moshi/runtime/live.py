@@ -5,12 +5,11 @@
 
 """A session in real time: runner/include/moshi_live.h, for Python."""
 
-import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_void_p
+from ctypes import c_void_p
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ class Live:
         end_of_turn_threshold: float | None = None,
         discard_audio: bool = False,
     ) -> None:
-        self._native = native = _library()
+        self._native = native = c_api.library()
         options = native.moshi_live_default_options()
         for name, value in (("jitter_ms", jitter_ms), ("max_lag_ms", max_lag_ms)):
             if value is not None:
@@ -123,7 +122,7 @@ class Live:
 
     def events(self) -> Iterator[LiveEvent]:
         """Those that are waiting. Raises MoshiError if the worker has failed."""
-        raw = _Event()
+        raw = c_api.LiveEvent()
         while True:
             with self._end("polling") as pointer:
                 if not self._native.moshi_live_poll(pointer, raw):
@@ -134,7 +133,7 @@ class Live:
             yield LiveEvent(_KINDS[raw.type], text, raw.start, raw.end)
 
     def stats(self) -> LiveStats:
-        raw = _Stats()
+        raw = c_api.LiveStats()
         self._send("get_stats", raw)
         values = {name: getattr(raw, name) for name, *_ in raw._fields_}
         return LiveStats(**values | {"tail_capped": bool(raw.tail_capped)})
@@ -156,79 +155,17 @@ class Live:
 
 def _stop(handle: Handle, recalls: list[Any], mine: list[Any]) -> None:
     with handle.kept(or_null=True) as pointer:
-        _library().moshi_live_stop(pointer)
+        c_api.library().moshi_live_stop(pointer)
     if handle.closed:
         handle.close()  # waits for the thread that is freeing it
     _give_back(recalls, mine)
 
 
 def _free(recalls: list[Any], mine: list[Any], pointer: c_void_p) -> None:
-    _library().moshi_live_close(pointer)
+    c_api.library().moshi_live_close(pointer)
     _give_back(recalls, mine)
 
 
 def _give_back(recalls: list[Any], mine: list[Any]) -> None:
     with suppress(ValueError, IndexError):  # it has been done, or it never started
         recalls.remove(mine[0])
-
-
-class _Options(ctypes.Structure):
-    _fields_ = [
-        ("jitter_ms", c_int32),
-        ("max_lag_ms", c_int32),
-        ("end_of_turn_threshold", c_float),
-        ("discard_audio", c_int32),
-    ]
-
-
-class _Event(ctypes.Structure):
-    _fields_ = [
-        ("type", c_int32),
-        ("status", c_int32),
-        ("text", c_char_p),
-        ("start", c_double),
-        ("end", c_double),
-    ]
-
-
-class _Stats(ctypes.Structure):
-    _fields_ = [
-        ("frames", c_int64),
-        ("last_frame_ms", c_double),
-        ("mean_frame_ms", c_double),
-        ("worst_frame_ms", c_double),
-        ("lag_ms", c_double),
-        ("buffered_ms", c_double),
-        ("played_seconds", c_double),
-        ("underruns", c_int64),
-        ("dropped_input_frames", c_int64),
-        ("dropped_output_frames", c_int64),
-        ("dropped_events", c_int64),
-        ("end_of_turn", c_float),
-        ("tail_capped", c_int32),
-    ]
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    native = c_api.library()
-    status = ctypes.c_int
-    signatures: dict[str, list[Any]] = {  # the result, then the arguments
-        "default_options": [_Options],
-        "start": [status, c_void_p, POINTER(_Options), POINTER(c_void_p)],
-        "write": [ctypes.c_size_t, c_void_p, c_void_p, ctypes.c_size_t],
-        "read": [ctypes.c_size_t, c_void_p, c_void_p, ctypes.c_size_t],
-        "push_text": [status, c_void_p, c_char_p],
-        "next_speaker": [status, c_void_p],
-        "finish": [status, c_void_p],
-        "poll": [c_int32, c_void_p, POINTER(_Event)],
-        "get_stats": [status, c_void_p, POINTER(_Stats)],
-        "stop": [None, c_void_p],
-        "close": [None, c_void_p],
-    }
-    for name, (result, *types) in signatures.items():
-        function = getattr(native, f"moshi_live_{name}")
-        function.restype, function.argtypes = result, types
-        if result is status:
-            function.errcheck = native.moshi_open.errcheck
-    return native

@@ -26,7 +26,7 @@ from filelock import FileLock, Timeout
 from ..common.errors import MoshiError
 from ..common.staging import staged_folder
 from . import sdk, toolchain
-from .ready_built import VARIABLE, ready_folder, ready_library, ready_program
+from .sdk import VARIABLE, ready_folder, ready_library, ready_program
 
 SOURCE = Path(__file__).parent.parent / "runner"
 _LIBRARY = "libmoshi.dylib" if sys.platform == "darwin" else "libmoshi.so"
@@ -78,9 +78,8 @@ def _built() -> Path:
     folder = root.resolve() / f"{name}-{_digest(compiler)}"
     try:
         # With the compiler gone, what it built still runs.
-        if not compiler and (
-            kept := list(filter(sdk.is_whole, folder.parent.glob(f"{name}-*")))
-        ):
+        builds = [] if compiler else [*folder.parent.glob(f"{name}-*")]
+        if kept := list(filter(sdk.is_whole, builds)):
             return max(kept, key=os.path.getmtime)
         if not sdk.is_whole(folder):
             root.mkdir(parents=True, exist_ok=True)

@@ -190,16 +190,12 @@ class Session:
     def _pull_one(self) -> Output | None:
         raw, pcm = c_api.Output(), np.empty(self.frame_size, np.float32)
         with self._call() as pointer:  # `raw` points into the session
-            if (
-                self._native.moshi_pull(pointer, pcm.ctypes.data, len(pcm), raw)
-                != c_api.OK
-            ):
+            status = self._native.moshi_pull(pointer, pcm.ctypes.data, len(pcm), raw)
+            if status != c_api.OK:
                 return None
             output = Output(pcm[: raw.samples], raw.text.decode())
             if raw.word:
-                output.words.append(
-                    Word(raw.word.decode(), raw.word_start, raw.word_end)
-                )
+                output.words = [Word(raw.word.decode(), raw.word_start, raw.word_end)]
             if raw.end_of_turn >= 0:
                 output.end_of_turn.append(round(raw.end_of_turn, 6))
             if raw.input_codes:
@@ -284,10 +280,8 @@ class Session:
         heard = 0 if self.task == "synthesis" else info.input_codebooks
         codes = arguments.tokens("input_codes", input_codes, heard)
         forced = arguments.tokens("chosen", chosen, 1 + info.output_codebooks)
-        logits = np.empty(
-            info.text_logits + info.output_codebooks * info.card, np.float32
-        )
-        hidden = np.empty(info.dim, np.float32)
+        count = info.text_logits + info.output_codebooks * info.card
+        logits, hidden = np.empty(count, np.float32), np.empty(info.dim, np.float32)
         arrays = (codes, forced, logits, hidden)
         self._send("score", *(array.ctypes.data for array in arrays))
         text, audio = np.split(logits, [info.text_logits])
@@ -310,6 +304,48 @@ class Session:
             except MoshiError:
                 self._handle.check()  # closing cancels, and is the cause to name
                 raise
+
+
+class Model:
+    """A bundle that is loaded once, and whose sessions share its weights.
+
+    Any thread may use it, and close it in any order.
+    """
+
+    @typed
+    def __init__(self, bundle: str | Path, *, threads: int | None = None) -> None:
+        arguments.check_options(threads=threads)
+        native = c_api.library()
+        self._bundle = Path(bundle).absolute()
+        self._handle = Handle(self, "model", native.moshi_model_close)
+        with self._handle.kept() as pointer:
+            native.moshi_model_open(os.fsencode(self._bundle), threads or 0, pointer)
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def session(self, **options: Any) -> Session:
+        """A stream that owns only its caches and state. `options` are Session's."""
+        return _SharedSession(self, **options)
+
+    def close(self) -> None:
+        """Open sessions go on working, and the weights are freed with the last one."""
+        self._handle.close()
+
+
+class _SharedSession(Session):
+    def __init__(self, model: Model, **options: Any) -> None:
+        self._model = model
+        super().__init__(model._bundle, **options)
+
+    def _open(
+        self, bundle: str | Path, options: c_api.Options, pointer: ctypes.c_void_p
+    ) -> None:
+        with self._model._handle.kept() as model:
+            self._native.moshi_model_session(model, options, pointer)
 
 
 def _free(recalls: list[Callable[[], None]], pointer: ctypes.c_void_p) -> None:

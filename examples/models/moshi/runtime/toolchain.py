@@ -83,20 +83,13 @@ def install(folder: Path, prefix: Path) -> None:
 
 
 def _cmake(arguments: Sequence[str]) -> tuple[int, bytes]:
+    """If we are interrupted, the compilers end before their folder is removed."""
     import cmake
 
-    status, output = _run([str(Path(cmake.CMAKE_BIN_DIR) / "cmake"), *arguments])
-    if status and os.strerror(errno.ENOSPC).encode() in output:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    return status, output
-
-
-def _run(command: Sequence[str]) -> tuple[int, bytes]:
-    """If we are interrupted, the compilers end before their folder is removed."""
     # These are for the user's own installs, and would send ours astray.
     theirs = ("DESTDIR", "CMAKE_INSTALL_MODE")
     with subprocess.Popen(
-        command,
+        [str(Path(cmake.CMAKE_BIN_DIR) / "cmake"), *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -110,4 +103,6 @@ def _run(command: Sequence[str]) -> tuple[int, bytes]:
                 os.killpg(process.pid, signal.SIGTERM)
                 process.communicate()
             raise
+    if process.returncode and os.strerror(errno.ENOSPC).encode() in output:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     return process.returncode, output

@@ -45,9 +45,7 @@ def _find(name: str | Path) -> Path:
         return path
     # Every name in the collection is a folder and then a file.
     named = isinstance(name, str) and "/" in name and name[0] not in "./~"
-    found = (
-        Source(COLLECTION).find(str(name)) if named and ".." not in path.parts else None
-    )
-    if found is None:
-        raise MoshiError(f"the voice {name} is neither a file nor in {COLLECTION}")
-    return found
+    if named and ".." not in path.parts:
+        if found := Source(COLLECTION).find(str(name)):
+            return found
+    raise MoshiError(f"the voice {name} is neither a file nor in {COLLECTION}")

@@ -13,8 +13,7 @@ from typing import Any
 from ..common.bundle.manifest import MANIFEST
 from ..common.errors import MoshiError, keyword
 from ..runtime.bundle import read_manifest
-from ..runtime.model import Model
-from ..runtime.session import Session
+from ..runtime.session import Model, Session
 from .capacity import measure
 from .refusal import Refusal, shown
 from .settings import Settings
