@@ -24,7 +24,7 @@ import torch
 from filelock import FileLock
 
 from examples.models.moshi import export, runner_path
-from examples.models.moshi.common.bundle.checksums import file_entry, manifest_checksum
+from examples.models.moshi.common.bundle.manifest import file_entry, manifest_checksum
 from examples.models.moshi.pipeline.job import Job
 from examples.models.moshi.runtime import native
 from examples.models.moshi.runtime.bundle import read_manifest

@@ -12,8 +12,8 @@ import pytest
 
 from examples.models.moshi import Model, MoshiError, Session, bundle_info
 from examples.models.moshi.cli import info
+from examples.models.moshi.common import VERSION
 from examples.models.moshi.common.source import EMBEDDED
-from examples.models.moshi.common.version import VERSION
 
 from ..conftest import assert_clean_failure, cli, runner
 from ..conftest import cli as command

@@ -22,7 +22,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from examples.models.moshi.common.bundle.checksums import manifest_checksum
+from examples.models.moshi.common.bundle.manifest import manifest_checksum
 
 MANIFEST = "manifest.json"
 

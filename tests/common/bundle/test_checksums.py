@@ -19,7 +19,7 @@ import pytest
 
 from examples.models.moshi import MoshiError, Session, bundle_info, check_bundle, cli
 from examples.models.moshi.cli.codes import encode_file
-from examples.models.moshi.common.bundle.checksums import manifest_checksum
+from examples.models.moshi.common.bundle.manifest import manifest_checksum
 from examples.models.moshi.common.source import EMBEDDED
 from examples.models.moshi.runtime import c_api
 from testbed import speech

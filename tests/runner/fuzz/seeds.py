@@ -13,7 +13,7 @@ import sentencepiece
 import soundfile
 from safetensors.numpy import save
 
-from examples.models.moshi.common.bundle.checksums import manifest_checksum
+from examples.models.moshi.common.bundle.manifest import manifest_checksum
 
 
 def manifests():

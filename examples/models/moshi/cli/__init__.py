@@ -29,10 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # On demand, so that `run` starts without PyTorch.
         module, _, function = options.pop("command").partition(":")
+        command = getattr(import_module(f".{module}", __name__), function or "main")
         with say_warnings():
-            getattr(import_module(f".{module}", __name__), function or "main")(
-                **options
-            )
+            command(**options)
         return 0
     except MoshiError as error:
         say(f"error: {describe(error)}")

@@ -34,7 +34,9 @@ def main(json_path: str | None, plot_path: str | None, **options: Any) -> None:
     check_distinct(
         [*inputs, ("--input", audio)], [("--json", json_path), ("--plot", plot_path)]
     )
-    kind = _plot_format(plot_path) if plot_path else ""
+    kind = Path(plot_path or "").suffix.lower()[1:]
+    if plot_path and kind not in ("png", "svg", "pdf"):
+        raise MoshiError(f"--plot must end in .png, .svg or .pdf, not {plot_path}")
     with Outputs() as outputs, reporter(json_path, outputs) as report:
         image = outputs.open(plot_path) if plot_path else None
         say("Warming up (by default, until the attention window is full), then timing")
@@ -78,11 +80,8 @@ def bench(
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             _, found, message = done.stderr.strip().rpartition("error: ")
-            raise MoshiError(
-                message
-                if found
-                else f"moshi_runner ended with status {done.returncode}"
-            )
+            status = f"moshi_runner ended with status {done.returncode}"
+            raise MoshiError(message if found else status)
         return done.stdout.rstrip(), json.loads(result.read_text())
 
 
@@ -106,13 +105,6 @@ def _voice_file(
     return folder / "voice.wav"
 
 
-def _plot_format(path: str | Path) -> str:
-    kind = Path(path).suffix.lower()[1:]
-    if kind not in ("png", "svg", "pdf"):
-        raise MoshiError(f"--plot must end in .png, .svg or .pdf, not {path}")
-    return kind
-
-
 def plot(result: dict[str, Any], file: BinaryIO, kind: str) -> None:
     """Frame time over the whole run, which shows the window filling and any throttling."""
     from matplotlib.figure import Figure
@@ -120,23 +112,13 @@ def plot(result: dict[str, Any], file: BinaryIO, kind: str) -> None:
     times, budget = result["frame_ms"], result["budget_ms"]
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.subplots()
-    axes.plot(
-        [i * budget / 1000 for i in range(len(times))],
-        times,
-        linewidth=0.6,
-        label="frame",
-    )
-    axes.axhline(
-        budget, color="tab:red", linestyle="--", label=f"real time ({budget:g} ms)"
-    )
-    axes.axvspan(
-        0, result["warmup_frames"] * budget / 1000, color="0.92", label="warm-up"
-    )
-    axes.set(
-        xlabel="seconds of audio",
-        ylabel="ms a frame",
-        ylim=(0, 1.2 * max(budget, *times)),
-    )
+    seconds = [i * budget / 1000 for i in range(len(times))]
+    warm, limit = result["warmup_frames"] * budget / 1000, f"real time ({budget:g} ms)"
+    axes.plot(seconds, times, linewidth=0.6, label="frame")
+    axes.axhline(budget, color="tab:red", linestyle="--", label=limit)
+    axes.axvspan(0, warm, color="0.92", label="warm-up")
+    axes.set(xlabel="seconds of audio", ylabel="ms a frame")
+    axes.set_ylim(0, 1.2 * max(budget, *times))
     axes.set_title(f"{result['cpu']}, {result['threads']} threads")
     axes.margins(x=0)
     axes.legend(loc="upper right", ncols=3)

@@ -26,10 +26,10 @@ from ..common.outputs import Outputs, check_distinct
 from ..common.results import Samples
 from ..runtime.bundle import read_manifest
 from ..runtime.session import Session
+from .devices import loudspeaker
 from .jobs import bundle_files
 from .progress import with_progress
 from .signals import first_ctrl_c
-from .speaker import loudspeaker
 
 _HEADER = struct.Struct("<4si")
 _MAGIC = b"MIMI"
@@ -82,13 +82,12 @@ def decode_file(
     if not output_path and not play:
         raise MoshiError("give --output, --play or both")
     manifest = _checked_manifest(bundle, input_path, output_path)
-    name = input_name(input_path)
+    name, highest = input_name(input_path), manifest["card"] - 1
     with ExitStack() as stack:
         file = stack.enter_context(open_input(input_path))
         count, most = _read_header(file, name), manifest["output_codebooks"]
-        if count > most or (
-            count < most and manifest["task"] not in ("codec", "synthesis")
-        ):
+        least = 1 if manifest["task"] in ("codec", "synthesis") else most
+        if not least <= count <= most:
             raise MoshiError(
                 f"{name} has {count} codebooks, and {bundle} decodes {most}; "
                 "`export --codec-only` decodes any number"
@@ -104,10 +103,8 @@ def decode_file(
             if len(frame) < 2 * count:
                 raise MoshiError(f"{name} ends in the middle of a frame; copy it again")
             codes = np.frombuffer(frame, "<i2")
-            if codes.min() < 0 or codes.max() >= manifest["card"]:
-                raise MoshiError(
-                    f"{name} has codes outside 0 to {manifest['card'] - 1}"
-                )
+            if codes.min() < 0 or codes.max() > highest:
+                raise MoshiError(f"{name} has codes outside 0 to {highest}")
             pcm = session.decode(codes)
             for write in sinks:
                 write(pcm)

@@ -33,10 +33,10 @@ def say(line: str) -> None:
 def describe(error: MoshiError) -> str:
     message = error.worded(as_flag)
     if isinstance(error, NotABundle):
-        command = f"export --model {shlex.quote(error.source)} --output-dir bundle"
+        command = f"export --model {shlex.quote(error.given)} --output-dir bundle"
         return f"{message}; make one with: executorch-moshi {command}"
     if isinstance(error, NotACheckpoint):
-        command = f"run {shlex.quote(error.bundle)} --input AUDIO"
+        command = f"run {shlex.quote(error.given)} --input AUDIO"
         return f"{message}; use it with: executorch-moshi {command}"
     return message
 

@@ -30,9 +30,8 @@ def main(
     memory: int | None = None,
 ) -> None:
     if json_path:
-        check_distinct(
-            bundle_files(bundle, read_manifest(bundle)), [("--json", json_path)]
-        )
+        inputs = bundle_files(bundle, read_manifest(bundle))
+        check_distinct(inputs, [("--json", json_path)])
     with reporter(json_path) as report:
         info = bundle_info(bundle, context)
         if check:

@@ -59,10 +59,9 @@ def folder_jobs(
     """Each result is named after its input, with a number if that name is taken."""
     usual = {"transcription": "txt,srt", "codec": "wav"}.get(task, "txt,srt,wav")
     kinds = [kind.strip(" .").lower() for kind in (formats or usual).split(",")]
-    if unknown := [kind for kind in kinds if kind not in (*RECORDS, *KINDS)]:
-        raise MoshiError(
-            f"--formats takes {', '.join([*RECORDS, *KINDS])}, not {unknown[0]}"
-        )
+    known = (*RECORDS, *KINDS)
+    if unknown := [kind for kind in kinds if kind not in known]:
+        raise MoshiError(f"--formats takes {', '.join(known)}, not {unknown[0]}")
     jobs, taken = [], set()
     for path in inputs:
         own = stem = "stdin" if path == "-" else Path(path).stem

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from ..backends.records import BACKENDS
 from ..backends.target import PARTS
-from ..common.version import VERSION
+from ..common import VERSION
 from ..programs.schemes import PRESETS, schemes_for
 
 _SOURCE_HELP = "a hub id such as kyutai/hibiki-1b-pytorch-bf16, a folder, or demo"

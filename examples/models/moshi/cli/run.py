@@ -24,12 +24,13 @@ from ..common.results import Output, Stats
 from ..runtime.bundle import read_manifest
 from ..runtime.session import Session
 from .console import describe, say
+from .devices import require_mic, run_mic
 from .jobs import RECORDS, Job, bundle_files, folder_jobs, named_outputs
-from .mic import require_mic, run_mic
 from .progress import with_progress
 from .signals import first_ctrl_c
 
 _END_OF_TURN = 0.5
+_CAPPED = "The model had not finished when --max-tail ended it.\n"
 
 
 def run_file(
@@ -195,9 +196,8 @@ def _check_request(
             f"{bundle} is a synthesis bundle, which takes --text; for --input, export an STT model, Hibiki or Moshi"
         )
     if not audio and not text:
-        raise MoshiError(
-            f"{bundle} needs {'--text' if task == 'synthesis' else '--input'}"
-        )
+        flag = "--text" if task == "synthesis" else "--input"
+        raise MoshiError(f"{bundle} needs {flag}")
     if speech and task == "transcription":
         raise MoshiError(
             f"{bundle} gives only text, so leave out --output; for speech, export Hibiki, Moshi or a TTS model"
@@ -258,9 +258,7 @@ def summary(stats: Stats) -> str:
     means = dict(stats.mean_ms)
     total = means.pop("total")
     stages = ", ".join(f"{stage} {ms:.1f}" for stage, ms in means.items())
-    capped = (
-        "The model had not finished when --max-tail ended it.\n" * stats.tail_capped
-    )
+    capped = _CAPPED if stats.tail_capped else ""
     return (
         f"{capped}{stats.frames} frames, {total:.1f} ms each ({stages}), "
         f"worst {stats.worst_frame_ms:.1f} ms"

@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..common import VERSION
 from ..common.bundle.manifest import MANIFEST
 from ..common.errors import MoshiError
 from ..common.source import EMBEDDED
-from ..common.version import VERSION
 from ..runtime.native import cache_folder, library_path
 from ..server.app import serve
 from ..server.catalog import Catalog

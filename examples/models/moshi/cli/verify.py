@@ -24,9 +24,8 @@ def main(json_path: str | None, **options: Any) -> None:
         result = verify(**options, progress=say)
         report(format_report(result), result)
     if not result["passed"]:
-        raise MoshiError(
-            f"the bundle differs from the reference at: {', '.join(result['faults'])}"
-        )
+        faults = ", ".join(result["faults"])
+        raise MoshiError(f"the bundle differs from the reference at: {faults}")
 
 
 def _inputs(
@@ -46,16 +45,14 @@ def format_report(report: dict[str, Any]) -> str:
     lines = [row("Stage", "Subject", "Measured", "Threshold", "Result")]
     for *cells, passed in checks(report, Thresholds(**report["thresholds"])):
         lines.append(row(*cells, "ok" if passed else "FAIL"))
-    lines += [
-        "",
-        f"{report['steps']} steps against Kyutai's code in {report['reference_dtype']}.",
-    ]
+    steps, dtype = report["steps"], report["reference_dtype"]
+    lines += ["", f"{steps} steps against Kyutai's code in {dtype}."]
     window, theirs = report["context"], report["reference_context"]
     if window != theirs:
         lines.append(
             f"The bundle's window is {window} frames, and the checkpoint's is {theirs}."
         )
-    if report["steps"] <= min(window, theirs):
+    if steps <= min(window, theirs):
         lines.append(
             f"The window of {window} frames never filled; a longer --input tests that."
         )
@@ -63,7 +60,6 @@ def format_report(report: dict[str, Any]) -> str:
         lines.append(
             f"Rounding may cost this model too much: export it with {options}."
         )
-    lines.append(
-        "Passed." if report["passed"] else f"Failed at: {', '.join(report['faults'])}."
-    )
+    faults = ", ".join(report["faults"])
+    lines.append("Passed." if report["passed"] else f"Failed at: {faults}.")
     return "\n".join(lines)

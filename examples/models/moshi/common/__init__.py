@@ -4,3 +4,5 @@
 # LICENSE file in the root directory of this source tree.
 
 """Errors, files, audio and the bundle: what every other layer uses."""
+
+VERSION = "0.1.0"  # a test compares it with the package's and the runner's

@@ -57,20 +57,18 @@ class Cancelled(MoshiError):
     """The stream was ended by `Session.cancel`."""
 
 
-class NotABundle(MoshiError):
+class _WrongKind(MoshiError):
+    def __init__(self, message: str, given: object = "") -> None:
+        super().__init__(message)
+        self.given = str(given)
+
+
+class NotABundle(_WrongKind):
     """What was given as a bundle is something to export."""
 
-    def __init__(self, message: str, source: object = "") -> None:
-        super().__init__(message)
-        self.source = str(source)
 
-
-class NotACheckpoint(MoshiError):
+class NotACheckpoint(_WrongKind):
     """What was given to export is a bundle already."""
-
-    def __init__(self, message: str, bundle: object = "") -> None:
-        super().__init__(message)
-        self.bundle = str(bundle)
 
 
 def nearest(name: str, others: Iterable[str]) -> str | None:

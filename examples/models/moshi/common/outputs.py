@@ -77,9 +77,8 @@ class Outputs:
                 _refuse_read_only(path)
             if not in_place:
                 self._cleanup.callback(_remove, partial)
-            file = io.BufferedWriter(
-                _Output(partial, "ab" if descriptor and in_place else "wb", path)
-            )
+            mode = "ab" if descriptor and in_place else "wb"
+            file = io.BufferedWriter(_Output(partial, mode, path))
         # Without a flush, whose failure would hide the first.
         self._cleanup.callback(file.raw.close)
         self._files.append((path, file))

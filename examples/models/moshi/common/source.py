@@ -38,9 +38,9 @@ def source_kind(name: str | Path) -> str | None:
         return "is a checkpoint"
     if _HUB_ID.fullmatch(str(name)) and not path.parent.exists():
         return "is no folder, and looks like a hub id"
-    return (
-        "is the embedded checkpoint" if name == "demo" and not path.exists() else None
-    )
+    if name == "demo" and not path.exists():
+        return "is the embedded checkpoint"
+    return None
 
 
 class Source:
@@ -134,10 +134,9 @@ class Source:
                 if not path.is_file():
                     return None
                 with path.open("rb") as raw:
-                    if raw.read(64).startswith(b"version https://git-lfs"):
-                        raise MoshiError(
-                            f"{path} is a Git LFS pointer; run `git lfs pull`"
-                        )
+                    head = raw.read(64)
+            if head.startswith(b"version https://git-lfs"):
+                raise MoshiError(f"{path} is a Git LFS pointer; run `git lfs pull`")
             return path
 
         import huggingface_hub as hub

@@ -40,9 +40,8 @@ def srt(words: Iterable[Word]) -> str:
 
 
 def webvtt(words: Iterable[Word]) -> str:
-    return "WEBVTT\n\n" + "".join(
-        _cues(words, ".", lambda line: html.escape(line, quote=False))
-    )
+    cues = _cues(words, ".", lambda line: html.escape(line, quote=False))
+    return "WEBVTT\n\n" + "".join(cues)
 
 
 def _cues(

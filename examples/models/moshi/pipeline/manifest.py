@@ -15,14 +15,18 @@ from typing import Any
 
 from ..checkpoint.lora import MergedTensors
 from ..checkpoint.reader import Checkpoint, Codec
-from ..common.bundle.checksums import file_entry, manifest_checksum
-from ..common.bundle.manifest import FORMAT_VERSION, MANIFEST
+from ..common.bundle.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    file_entry,
+    manifest_checksum,
+)
 from ..programs.plan import ProgramSpec
 from ..programs.program import VOICE_ROWS
 from ..programs.schemes import Quantization
 from .job import Job
 
-_LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE")
+_COPIED = ("LICENSE", "LICENSE.md", "LICENSE.txt", "NOTICE", "README.md")
 # Section 3 of that licence asks for these very words, in a notice file.
 _NVIDIA_NOTICE = "Licensed by NVIDIA Corporation under the NVIDIA Open Model License"
 _NVIDIA_TERMS = (
@@ -51,6 +55,7 @@ def write_manifest(
     for spec in specs:
         for stage in spec.stages:
             stages.setdefault(stage, []).append(spec.name)
+    mimi = checkpoint.mimi_config
     manifest = {
         "format_version": FORMAT_VERSION,
         "model": checkpoint.source.name,
@@ -61,13 +66,12 @@ def write_manifest(
         "executorch": importlib.metadata.version("executorch"),
         "quantization": asdict(job.quantization),
         "calibrated": job.sample.given,
-        "sample_rate": checkpoint.mimi_config.sample_rate,
-        "frame_size": checkpoint.mimi_config.frame_size,
+        "sample_rate": mimi.sample_rate,
+        "frame_size": mimi.frame_size,
         "input_codebooks": checkpoint.input_codebooks,
         "output_codebooks": checkpoint.output_codebooks,
-        "card": checkpoint.mimi_config.bins,
-        "context": checkpoint.mimi_config.transformer.context
-        // checkpoint.mimi_config.tokens_per_frame,
+        "card": mimi.bins,
+        "context": mimi.transformer.context // mimi.tokens_per_frame,
     }
     if isinstance(checkpoint, Checkpoint):
         shutil.copyfile(checkpoint.tokenizer_path, folder / "tokenizer.model")
@@ -85,11 +89,10 @@ def write_manifest(
 
 def _language_model(checkpoint: Checkpoint) -> dict[str, Any]:
     config, lm, tensors = checkpoint.config, checkpoint.config.lm, checkpoint.lm_tensors
+    lora = tensors.adapter_path.name if isinstance(tensors, MergedTensors) else None
     fields = {
         "task": config.task,
-        "lora": tensors.adapter_path.name
-        if isinstance(tensors, MergedTensors)
-        else None,
+        "lora": lora,
         "text_card": lm.text_card,
         "text_logits": lm.text_logits,
         "end_of_text": checkpoint.tokenizer.eos_id(),
@@ -148,10 +151,8 @@ def write_attribution(
     folder: Path, checkpoint: Codec, quantization: Quantization
 ) -> None:
     source, copied = checkpoint.source, []
-    for theirs, ours in [
-        *((n, n) for n in _LICENCE_FILES),
-        ("README.md", "MODEL_CARD.md"),
-    ]:
+    for theirs in _COPIED:
+        ours = "MODEL_CARD.md" if theirs == "README.md" else theirs
         if path := source.find(theirs, needed_offline=False):
             shutil.copyfile(path, folder / ours)
             copied.append(ours)
@@ -166,10 +167,8 @@ def write_attribution(
         f" See {', '.join(copied)}." if copied else " It came with no licence file."
     )
     makers = "Moshi, Hibiki and Mimi are the work of Kyutai."
-    if (
-        isinstance(checkpoint, Checkpoint)
-        and checkpoint.config.model_type == "personaplex"
-    ):
+    model_type = isinstance(checkpoint, Checkpoint) and checkpoint.config.model_type
+    if model_type == "personaplex":
         makers, notice = _NVIDIA_TERMS, folder / "NOTICE"
         theirs_first = notice.read_bytes() + b"\n" if notice.exists() else b""
         if _NVIDIA_NOTICE.encode() not in theirs_first:

@@ -11,9 +11,10 @@ import select
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import av
@@ -84,20 +85,18 @@ class Links:
 
     def _open_link(self) -> Any:
         reader = _OggLink(self._source) if self._chained else self._source
-        return self._open(_Reader(reader.read), **_AT_ONCE)
+        # FFmpeg gets no `seek`, so it reads in one pass.
+        return self._open(SimpleNamespace(read=reader.read), **_AT_ONCE)
 
     def _open(self, file: Any, **options: str) -> Any:
+        options = {
+            "format_whitelist": _formats(),
+            "protocol_whitelist": "fd",
+            "max_size": "16384",  # of a WAV file's packets
+        } | options
         try:
             container = av.open(
-                file,
-                "r",
-                container_options={
-                    "format_whitelist": _formats(),
-                    "protocol_whitelist": "fd",
-                    "max_size": "16384",  # of a WAV file's packets
-                    **options,
-                },
-                metadata_errors="replace",
+                file, "r", container_options=options, metadata_errors="replace"
             )
         except av.FFmpegError as error:
             self.check()
@@ -115,13 +114,6 @@ def _formats() -> str:
     found: Iterator[Any] = map(av.ContainerFormat, av.formats_available)
     inputs: Iterator[Any] = (each.input for each in found if each.is_input)
     return ",".join({f.name for f in inputs if not f.no_file} - _LISTS)
-
-
-class _Reader:
-    """All that FFmpeg gets: with no `seek`, it reads in one pass."""
-
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self.read = read
 
 
 class _Source:

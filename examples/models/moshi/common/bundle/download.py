@@ -23,8 +23,7 @@ from ..errors import MoshiError, keyword
 from ..files import explained
 from ..limits import MAX_FILE_BYTES
 from ..staging import DOWNLOADED, commit, work_folder, workspace
-from .checksums import file_entry
-from .manifest import BUNDLE, MANIFEST, Listing, read_listing
+from .manifest import BUNDLE, MANIFEST, Listing, file_entry, read_listing
 
 # In seconds. The waits double while tries get no further, until they use up the
 # patience. That is brief where the fault is likely to last, as with a mistyped host.
@@ -131,10 +130,8 @@ class _Server:
                 asked = setback.retry_after
                 if waited >= setback.patience or asked > _PATIENCE:
                     when = f" in {math.ceil(asked / 60)} min" if asked else ""
-                    raise self.refusal(
-                        path.name,
-                        f"{setback}; try again{when}, and it goes on from here",
-                    ) from setback
+                    reason = f"{setback}; try again{when}, and it goes on from here"
+                    raise self.refusal(path.name, reason) from setback
                 wait = max(asked, min(waited + _FIRST_WAIT, _LONGEST_WAIT))
                 self._waiting(f"{path.name}: {setback}", wait)
                 time.sleep(wait)

@@ -119,7 +119,7 @@ void put_text(std::string& out, const std::string& text) {
   out += text;
 }
 
-/// What the values are, whatever their layout. common/bundle/checksums.py is
+/// What the values are, whatever their layout. common/bundle/manifest.py is
 /// the same.
 void put_json(std::string& out, const Json& json, bool top) {
   if (json.type == Json::Type::Number) {
