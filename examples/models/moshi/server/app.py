@@ -16,17 +16,14 @@ from aiohttp import web
 
 from ..common.errors import MoshiError, keyword
 from . import log, page
-from .asr import Asr
-from .catalog import TASKS, Catalog, Served
-from .chat import Chat
+from .catalog import Catalog
 from .guard import add_headers, guard
 from .jobs import run_job
+from .kyutai import Asr, Chat, Tts
+from .openai import describe_model, list_models, speak, transcribe
 from .service import SERVICE, Service
 from .settings import MAX_MESSAGE_BYTES, Settings
 from .sockets import converse
-from .speech import speak
-from .transcriptions import transcribe
-from .tts import Tts
 
 _STOP_SECONDS = 5  # for clients to hear of it
 _HANDSHAKE_SECONDS = 10
@@ -49,8 +46,8 @@ def make_app(service: Service) -> web.Application:
             web.post("/v1/audio/transcriptions", partial(run_job, transcription)),
             web.post("/v1/audio/translations", partial(run_job, translation)),
             web.post("/v1/audio/speech", partial(run_job, speak)),
-            web.get("/v1/models", _models),
-            web.get("/v1/models/{name:.+}", _model),
+            web.get("/v1/models", list_models),
+            web.get("/v1/models/{name:.+}", describe_model),
             web.get("/health", _health),
             web.get("/metrics", _metrics),
             web.get("/page/info", page.info),
@@ -60,27 +57,6 @@ def make_app(service: Service) -> web.Application:
         ]
     )
     return app
-
-
-def _described(served: Served) -> dict[str, Any]:
-    return {
-        "id": served.name,
-        "object": "model",
-        "created": served.created,
-        "owned_by": "executorch-moshi",
-        "task": served.task,
-        "voices": list(served.voices.files),
-    }
-
-
-async def _models(request: web.Request) -> web.StreamResponse:
-    data = [_described(each) for each in request.app[SERVICE].catalog.all]
-    return web.json_response({"object": "list", "data": data})
-
-
-async def _model(request: web.Request) -> web.StreamResponse:
-    served = request.app[SERVICE].catalog.pick(TASKS, request.match_info["name"])
-    return web.json_response(_described(served))
 
 
 async def _health(request: web.Request) -> web.StreamResponse:
