@@ -27,9 +27,7 @@ from .sockets import converse
 
 _STOP_SECONDS = 5  # for clients to hear of it
 _HANDSHAKE_SECONDS = 10
-_MOST_IDLE = (
-    512  # connections. `select`, which reads uploads, stops at descriptor 1,023
-)
+_MOST_IDLE = 512  # connections. `select`, for uploads, stops at descriptor 1,023
 
 
 def make_app(service: Service) -> web.Application:
@@ -53,9 +51,10 @@ def make_app(service: Service) -> web.Application:
             web.get("/page/info", page.info),
             web.post("/page/file", partial(run_job, page.run_file)),
             web.get("/page/stream", partial(converse, page.Page)),
-            *(web.get(url, page.file_route(path)) for url, path in page.FILES.items()),
         ]
     )
+    for url, path in page.FILES.items():
+        app.router.add_get(url, partial(page.send_file, path))
     return app
 
 

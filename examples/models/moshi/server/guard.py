@@ -14,7 +14,6 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from ..common.errors import keyword
-from .jobs import error_body
 from .page import FILES
 from .refusal import Refusal, shown
 from .service import SERVICE
@@ -59,7 +58,7 @@ async def guard(
         refusal = service.refuse(request, error)
         status = refusal.status
         headers = {"Retry-After": "1"} if refusal.reason == "busy" else {}
-    return web.json_response(error_body(refusal), status=status, headers=headers)
+    return web.json_response(refusal.body(), status=status, headers=headers)
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:

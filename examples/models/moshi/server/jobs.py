@@ -3,45 +3,82 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""The life of an HTTP request that runs a model, with errors in OpenAI's shape."""
+"""The life of an HTTP request that runs a model."""
 
 import asyncio
 import json
+import re
 import tempfile
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from itertools import accumulate
 from typing import IO, Any
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 from multidict import MultiDict
 
-from ..common.errors import keyword
+from ..common.audio.reading import Audio, open_audio
+from ..common.errors import MoshiError, Worded, keyword
+from ..common.results import Output
 from . import log
-from .refusal import Refusal
+from .refusal import Refusal, as_field, shown, string
 from .service import SERVICE
 from .settings import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, UPLOAD_TIMEOUTS
 from .stream import Steps, Stream
 from .turns import first
 
 EVENTS = "text/event-stream"
-
-
-def error_body(refusal: Refusal) -> dict[str, Any]:
-    return {
-        "error": {
-            "message": str(refusal),
-            "type": "server_error"
-            if refusal.status >= 500
-            else "invalid_request_error",
-            "param": refusal.param,
-            "code": refusal.reason,
-        }
-    }
+_NAME = "the file"  # of an upload, in messages
 
 
 def event(kind: str, **fields: Any) -> bytes:
     return f"data: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+class Upload:
+    """An uploaded file through a stream, by the path that `run` takes."""
+
+    audio: Audio
+
+    def __init__(
+        self, stream: Stream, form: Mapping[str, str], file: IO[bytes]
+    ) -> None:
+        self._stream, self._file = stream, file
+        self._track = string(form, "track", "") or None
+        if self._track and not re.fullmatch(r"[\w-]{1,16}", self._track):
+            message = f"track must be a number or a language, not {shown(self._track)}"
+            raise Refusal(message, param="track")
+        self.warnings: list[str] = []
+
+    def outputs(self, **options: Any) -> Iterator[Output]:
+        """The first is empty, and comes once the file and the stream are open."""
+        try:
+            self._check_length()
+            self.warnings.clear()
+            with self._open() as self.audio:
+                self._stream.open(**options)
+                yield Output()
+                yield from self.audio.through(self._stream.feed)
+        except MoshiError as error:
+            if isinstance(error, Refusal) or _NAME not in str(error):
+                raise
+            raise Refusal(error.worded(as_field), param="file") from error
+
+    def _check_length(self) -> None:
+        """A header may be wrong, or count gaps that are skipped, so the packets decide."""
+        with self._open() as audio:
+            if (audio.seconds or 0) > self._stream.max_duration:
+                for so_far in accumulate(audio.packet_seconds()):
+                    self._stream.check_duration(so_far)
+
+    def _open(self) -> AbstractContextManager[Audio]:
+        def warn(line: Worded) -> None:
+            self.warnings.append(line.worded(as_field))
+
+        self._file.seek(0)
+        path, rate = f"/dev/fd/{self._file.fileno()}", self._stream.served.sample_rate
+        return open_audio(path, rate, self._track, warn, _NAME)
 
 
 class Job:
@@ -49,9 +86,11 @@ class Job:
         self.request, self.stream, self.service = request, stream, request.app[SERVICE]
         self.response, self.files = web.StreamResponse(), files
 
-    async def form(self) -> tuple[MultiDict[str], IO[bytes]]:
-        """A form's fields, and its part `file`, whether or not that has a file name."""
-        return await self.read(self._form(), "multipart/form-data")
+    async def upload(self, tasks: Sequence[str]) -> tuple[MultiDict[str], Upload]:
+        """A form's fields, and its part `file`, named or not. The form picks the model."""
+        form, file = await self.read(self._form(), "multipart/form-data")
+        self.stream.served = self.service.catalog.pick(tasks, form.get("model", ""))
+        return form, Upload(self.stream, form, file)
 
     async def _form(self) -> tuple[MultiDict[str], IO[bytes]]:
         fields: MultiDict[str] = MultiDict()
@@ -143,7 +182,7 @@ async def _see_through(job: Job, work: Awaitable[None]) -> None:
             raise
         refusal = job.service.refuse(request, error)
         if response.content_type == EVENTS and refusal.reason != "timeout":
-            last = event("error", **error_body(refusal))
+            last = event("error", **refusal.body())
             with suppress(ConnectionError, TimeoutError):
                 await first(response.write_eof(last), timeout=GOODBYE_SECONDS)
         elif request.transport:  # so that the part is not taken for the whole

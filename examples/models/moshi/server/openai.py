@@ -12,7 +12,7 @@ import tempfile
 import zlib
 from contextlib import closing
 from dataclasses import asdict
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from aiohttp import web
@@ -21,11 +21,10 @@ from ..common import subtitles
 from ..common.audio.writing import AudioEncoder, as_16_bits
 from ..common.results import Word
 from .catalog import TASKS, Served
-from .jobs import EVENTS, Job, event
+from .jobs import EVENTS, Job, Upload, event
 from .refusal import Refusal, choice, number, seed, string
 from .service import SERVICE
 from .stream import CUT_OFF, Steps, Stream
-from .uploads import Upload
 
 _TEXT_TYPES = {
     "json": "application/json",
@@ -69,16 +68,15 @@ async def describe_model(request: web.Request) -> web.StreamResponse:
 
 async def transcribe(task: str, job: Job) -> None:
     job.service.catalog.pick([task])  # before a long upload
-    form, file = await job.form()
-    job.stream.served = job.service.catalog.pick([task], string(form, "model", ""))
-    request = _Transcription(job, form, file)
+    form, upload = await job.upload([task])
+    request = _Transcription(job, form, upload)
     await job.reply(request.content_type, request.steps())
 
 
 class _Transcription:
-    def __init__(self, job: Job, form: Any, file: IO[bytes]) -> None:
+    def __init__(self, job: Job, form: Any, upload: Upload) -> None:
         self._stream, self._headers = job.stream, job.response.headers
-        self._upload, self._seed = Upload(job.stream, form, file), seed(form)
+        self._upload, self._seed = upload, seed(form)
         self._format = choice(form, "response_format", *_TEXT_TYPES)
         self._events = string(form, "stream", "").lower() == "true"
         self._temperature = number(form, "temperature")

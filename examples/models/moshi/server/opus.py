@@ -49,9 +49,7 @@ class OpusWriter:
         self._codec: Any = av.CodecContext.create("libopus", "w")
         self._codec.sample_rate, self._codec.bit_rate = sample_rate, _BIT_RATE
         self._codec.format, self._codec.layout = "flt", "mono"
-        self._codec.options = {
-            "compression_level": "2"
-        }  # of 10: time matters more than bits
+        self._codec.options = {"compression_level": "2"}  # of 10: time before bits
         self._codec.open()
         self._pages = self._samples = self._position = 0
 

@@ -10,7 +10,7 @@ Both answer with the same JSON events.
 
 import base64
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,13 +24,12 @@ from ..common.audio.writing import as_16_bits
 from ..common.results import Output, Word
 from ..common.source import EMBEDDED
 from .catalog import TASKS
-from .jobs import EVENTS, Job, error_body, event
+from .jobs import EVENTS, Job, event
 from .refusal import Refusal, choice, integer, number, seed, string
 from .service import SERVICE
 from .settings import MAX_TEXT
 from .sockets import Item, Message, Protocol
 from .stream import CUT_OFF, Steps, Stream
-from .uploads import Upload
 
 _STATIC = Path(__file__).parent / "static"
 FILES = {
@@ -40,11 +39,8 @@ FILES = {
 }
 
 
-def file_route(path: Path) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-    async def send(_: web.Request) -> web.StreamResponse:
-        return web.FileResponse(path, headers={"Cache-Control": "no-cache"})
-
-    return send
+async def send_file(path: Path, _: web.Request) -> web.StreamResponse:
+    return web.FileResponse(path, headers={"Cache-Control": "no-cache"})
 
 
 async def info(request: web.Request) -> web.StreamResponse:
@@ -110,10 +106,8 @@ def _blocks(text: str) -> list[str]:
 
 
 async def run_file(job: Job) -> None:
-    form, file = await job.form()
-    tasks = [task for task in TASKS if task != "synthesis"]
-    job.stream.served = job.service.catalog.pick(tasks, form.get("model", ""))
-    upload, report = Upload(job.stream, form, file), _Report(job.stream)
+    form, upload = await job.upload([task for task in TASKS if task != "synthesis"])
+    report = _Report(job.stream)
 
     def steps() -> Steps[bytes]:
         outputs = upload.outputs(**_options(form))
@@ -184,4 +178,4 @@ class Page(Protocol):
             self.ended = True
 
     def error(self, refusal: Refusal) -> Message:
-        return _message("error", **error_body(refusal))[0]
+        return _message("error", **refusal.body())[0]

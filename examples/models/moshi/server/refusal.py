@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..common.errors import MoshiError, Worded
-from .settings import MAX_TEXT
 
 # For each reason, the HTTP status and the WebSocket close code.
 REASONS = {
@@ -42,6 +41,17 @@ class Refusal(MoshiError):
         self.cause = Worded(_QUOTED.sub("...", message))
         self.reason, self.param = reason, param
         self.status, self.close_code = REASONS[reason]
+
+    def body(self) -> dict[str, Any]:
+        """As JSON, in OpenAI's shape."""
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {"message": str(self), "type": kind, "param": self.param}
+        return {"error": {**error, "code": self.reason}}
+
+
+def as_field(name: str, _: str) -> str:
+    """Spells a keyword as the field of a request."""
+    return name
 
 
 def shown(value: object) -> str:
@@ -105,11 +115,3 @@ def string(fields: Mapping[str, Any], name: str, default: str | None = None) -> 
     if not isinstance(given, str):
         raise Refusal(f"{name} must be given as a string", param=name)
     return given
-
-
-def check_text_length(characters: int) -> None:
-    if characters > MAX_TEXT:
-        raise Refusal(
-            f"the text is longer than {MAX_TEXT:,} characters; send it in parts",
-            "too_large",
-        )

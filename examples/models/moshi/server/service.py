@@ -20,7 +20,7 @@ from ..common.errors import MoshiError, Worded, keyword
 from . import log
 from .catalog import Catalog
 from .metrics import Metrics
-from .refusal import Refusal
+from .refusal import Refusal, as_field
 from .settings import Settings
 from .slots import Slots
 from .stream import Stream
@@ -77,7 +77,7 @@ def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, MoshiError):
-        return Refusal(error.worded(lambda name, _: name))
+        return Refusal(error.worded(as_field))
     if isinstance(error, MemoryError):
         return Refusal("the server is out of memory; try again later", "busy")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

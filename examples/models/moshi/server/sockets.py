@@ -6,6 +6,9 @@
 """The life of a WebSocket stream, whatever its protocol."""
 
 import asyncio
+import os
+import pickle
+import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -17,9 +20,8 @@ from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
 from ..common.results import Samples
 from . import log
-from .backlog import Backlog
 from .refusal import Refusal
-from .service import SERVICE, Service
+from .service import SERVICE
 from .settings import GOODBYE_SECONDS, MAX_MESSAGE_BYTES
 from .stream import Steps, Stream
 from .turns import first
@@ -29,6 +31,7 @@ Item = Samples | dict[str, Any]  # of a client's: audio, or a message with a `ty
 _DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
 _POLITE = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
 _MAX_REASON_BYTES = 123  # of a close frame
+_MEMORY_BYTES = 4 << 20  # of a backlog
 
 
 class Protocol(ABC):
@@ -74,7 +77,7 @@ async def converse(kind: type[Protocol], request: web.Request) -> web.StreamResp
     try:
         served = service.catalog.pick(kind.tasks, name)
         async with service.slots.take(request.path, served) as protocol.stream:
-            await _Conversation(service, request, socket, protocol).hold()
+            await _Conversation(request, socket, protocol).hold()
         goodbye = _close(socket, None, WSCloseCode.OK, "")
     except ConnectionError:
         return socket
@@ -109,28 +112,58 @@ async def _send(socket: web.WebSocketResponse, messages: list[Message]) -> None:
             await socket.send_bytes(message)
 
 
+class _Backlog:
+    """What the model has yet to take. It overflows to disk, so the socket is always read."""
+
+    def __init__(self, most_bytes: float) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)
+        self._most_bytes, self._next = most_bytes + _MEMORY_BYTES, 0
+        self._waiting = asyncio.Semaphore(0)
+
+    def put(self, item: Any) -> None:
+        if self._file.seek(0, os.SEEK_END) - self._next > self._most_bytes:
+            raise Refusal("too many messages are waiting; send fewer", "too_large")
+        pickle.dump((item, time.monotonic()), self._file)
+        self._waiting.release()
+
+    @property
+    def empty(self) -> bool:
+        return self._waiting.locked()
+
+    async def get(self) -> tuple[Any, float]:
+        """The oldest item, and when it came."""
+        await self._waiting.acquire()
+        self._file.seek(self._next)
+        item, arrived = pickle.load(self._file)
+        self._next = self._file.tell()
+        if self.empty:
+            self._next = self._file.seek(0)
+            self._file.truncate()
+        return item, arrived
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class _Conversation:
     """Reading goes on beside the work, so that a ping or a close is seen at once."""
 
     def __init__(
-        self,
-        service: Service,
-        request: web.Request,
-        socket: web.WebSocketResponse,
-        protocol: Protocol,
+        self, request: web.Request, socket: web.WebSocketResponse, protocol: Protocol
     ) -> None:
-        self._service, self._request = service, request
-        self._socket, self._protocol, stream = socket, protocol, protocol.stream
+        self._service, self._request = request.app[SERVICE], request
+        self._socket, self._protocol = socket, protocol
+        self._stream = stream = protocol.stream
         # Twice the longest audio, for what is stored with each message.
-        self._backlog = Backlog(2 * 4 * stream.served.sample_rate * stream.max_duration)
+        self._backlog = _Backlog(
+            2 * 4 * stream.served.sample_rate * stream.max_duration
+        )
         self._close_code: int | None = None  # the client's
 
     async def hold(self) -> None:
         try:
             with closing(self._backlog):
-                await self._service.watch(
-                    self._protocol.stream, self._read(), self._work()
-                )
+                await self._service.watch(self._stream, self._read(), self._work())
         except (ConnectionError, asyncio.CancelledError):
             self._note_end()
             raise
@@ -146,7 +179,7 @@ class _Conversation:
         while (message := await self._socket.receive()).type in _DATA:
             for item in self._protocol.read(message.data):
                 if isinstance(item, np.ndarray):
-                    self._protocol.stream.expect(len(item))
+                    self._stream.expect(len(item))
                 self._backlog.put(item)
                 await asyncio.sleep(0)  # a long message does not hold up the others
         if message.type == WSMsgType.CLOSE:
@@ -156,7 +189,7 @@ class _Conversation:
             raise Refusal(str(error), "too_large" if too_big else "invalid_request")
 
     async def _work(self) -> None:
-        protocol, stream = self._protocol, self._protocol.stream
+        protocol, stream = self._protocol, self._stream
         await stream.run(protocol.begin(), self._deliver)
         waited = 0.0  # since the last frame: a trickle of messages is silence too
         while not protocol.ended:
@@ -173,5 +206,5 @@ class _Conversation:
                     self._service.metrics.lag.observe(time.monotonic() - arrived)
 
     async def _deliver(self, messages: list[Message]) -> None:
-        with self._service.in_time(self._protocol.stream, "read nothing"):
+        with self._service.in_time(self._stream, "read nothing"):
             await _send(self._socket, messages)

@@ -17,7 +17,8 @@ from ..common.results import Output, Samples
 from ..runtime.session import Session
 from .catalog import Served
 from .metrics import Metrics
-from .refusal import Refusal, check_text_length
+from .refusal import Refusal, as_field
+from .settings import MAX_TEXT
 from .turns import Haste, Turns, lead
 
 T = TypeVar("T")
@@ -49,10 +50,8 @@ class Stream:
         self.frames_run, self.frame_ms = 0, 0.0
         self.lag = 0.0  # seconds lost against real time, since it last had no work
         self.max_duration, self._turns, self._metrics = max_duration, turns, metrics
-        self._made_frame, self._thread = (
-            made_frame,
-            ThreadPoolExecutor(1, "moshi-stream"),
-        )
+        self._made_frame = made_frame
+        self._thread = ThreadPoolExecutor(1, "moshi-stream")
         self._haste, self._characters = Haste(), 0
         self._first_sent, self._is_file = 0.0, False
         self._steps: Steps[Any] | None = None
@@ -82,7 +81,7 @@ class Stream:
         except MoshiError as error:
             if isinstance(error, Refusal) or not self._characters:
                 raise
-            refusal = Refusal(error.worded(lambda name, _: name))  # it quotes the text
+            refusal = Refusal(error.worded(as_field))  # it quotes the text
             refusal.cause = Worded("the model cannot take the text that it was given")
             raise refusal from None
 
@@ -159,7 +158,9 @@ class Stream:
 
     def say(self, text: str) -> None:
         self._characters += len(text)
-        check_text_length(self._characters)
+        if self._characters > MAX_TEXT:
+            message = f"the text is longer than {MAX_TEXT:,} characters"
+            raise Refusal(f"{message}; send it in parts", "too_large")
         self.session.push_text(f"{text} ")
 
     def feed(self, blocks: Iterable[Samples]) -> Iterator[Output]:
