@@ -15,11 +15,12 @@ import prometheus_client
 from aiohttp import web
 
 from ..common.errors import MoshiError, keyword
-from . import log, page
+from . import page
 from .catalog import Catalog
 from .guard import add_headers, guard
 from .jobs import run_job
 from .kyutai import Asr, Chat, Tts
+from .monitoring import HttpLog, LoopLog
 from .openai import describe_model, list_models, speak, transcribe
 from .service import SERVICE, Service
 from .settings import MAX_MESSAGE_BYTES, Settings
@@ -84,11 +85,11 @@ async def serve(
     """Runs until one of `signals`. `listening` gets the page's address."""
     service, tls = Service(catalog, settings, spell), settings.tls()
     loop = asyncio.get_running_loop()
-    loop.set_exception_handler(log.LoopLog())
+    loop.set_exception_handler(LoopLog())
     runner = web.AppRunner(
         make_app(service),
         access_log=None,
-        logger=log.HttpLog(__name__),
+        logger=HttpLog(__name__),
         handler_cancellation=True,
         shutdown_timeout=1,
         keepalive_timeout=settings.idle_timeout,

@@ -21,7 +21,7 @@ from multidict import MultiDict
 from ..common.audio.reading import Audio, open_audio
 from ..common.errors import MoshiError, Worded, keyword
 from ..common.results import Output
-from . import log
+from .monitoring import log
 from .refusal import Refusal, as_field, shown, string
 from .service import SERVICE
 from .settings import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, UPLOAD_TIMEOUTS
@@ -174,7 +174,7 @@ async def _see_through(job: Job, work: Awaitable[None]) -> None:
     try:
         await job.service.watch(job.stream, work)
     except (ConnectionError, asyncio.CancelledError) as error:
-        log.note(request, "lost", "the client left before the end")
+        log(request, "lost", "the client left before the end")
         if not isinstance(error, ConnectionError):
             raise
     except Exception as error:

@@ -17,9 +17,8 @@ from typing import Any
 from aiohttp import web
 
 from ..common.errors import MoshiError, Worded, keyword
-from . import log
 from .catalog import Catalog
-from .metrics import Metrics
+from .monitoring import Metrics, log
 from .refusal import Refusal, as_field
 from .settings import Settings
 from .slots import Slots
@@ -69,7 +68,7 @@ class Service:
         """Counts and logs a failure, and words it for the client."""
         refusal = _as_refusal(error)
         self.metrics.refusals.labels(refusal.reason).inc()
-        log.note(request, refusal.reason, refusal.cause.worded(self.spell))
+        log(request, refusal.reason, refusal.cause.worded(self.spell))
         return Refusal(refusal.worded(self.spell), refusal.reason, refusal.param)
 
 

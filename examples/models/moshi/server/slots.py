@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager
 from ..common.errors import keyword
 from .capacity import fit
 from .catalog import Served
-from .metrics import Metrics
+from .monitoring import Metrics
 from .refusal import Refusal
 from .settings import Settings
 from .stream import Stream

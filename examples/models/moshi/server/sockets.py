@@ -19,7 +19,7 @@ import numpy as np
 from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
 from ..common.results import Samples
-from . import log
+from .monitoring import log
 from .refusal import Refusal
 from .service import SERVICE
 from .settings import GOODBYE_SECONDS, MAX_MESSAGE_BYTES
@@ -173,7 +173,7 @@ class _Conversation:
     def _note_end(self) -> None:
         if (code := self._close_code) not in _POLITE:
             how = f"with code {code}" if code else "without closing"
-            log.note(self._request, "lost", f"the client left {how}")
+            log(self._request, "lost", f"the client left {how}")
 
     async def _read(self) -> None:
         while (message := await self._socket.receive()).type in _DATA:

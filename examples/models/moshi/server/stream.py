@@ -16,7 +16,7 @@ from ..common.errors import MoshiError, Worded, keyword
 from ..common.results import Output, Samples
 from ..runtime.session import Session
 from .catalog import Served
-from .metrics import Metrics
+from .monitoring import Metrics
 from .refusal import Refusal, as_field
 from .settings import MAX_TEXT
 from .turns import Haste, Turns, lead
