@@ -5,10 +5,9 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-import { microphone } from "./microphone.js";
-import { Result } from "./result.js";
+import { microphone, Speaker } from "./audio.js";
+import { $, Result } from "./result.js";
 import { FileRun, SocketRun, UNREACHED } from "./runs.js";
-import { Speaker } from "./speaker.js";
 
 const TASKS = {
   translation: ["Translate speech", "Speak, or drop an audio file here. Headphones keep the translation out of the microphone."],
@@ -21,7 +20,6 @@ const DEMO_HINT = "This tiny model knows only the French digits, zéro to neuf. 
 const INPUTS = ["model", "speak", "microphone", "choose", "clip", "track"];
 const MAX_ROLE = 800; // characters, which must fit in a socket's address
 
-const $ = (id) => document.getElementById(id);
 let served, model, busy = false, startedBy, lastFile;
 let stop; // what the Stop button does now
 

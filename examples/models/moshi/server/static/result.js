@@ -10,7 +10,7 @@
 const PARAGRAPH = 2000; // characters. The browser lays out only the last one again
 const RECENT = 25; // frames
 
-const $ = (id) => document.getElementById(id);
+export const $ = (id) => document.getElementById(id);
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 
 export class Result {
