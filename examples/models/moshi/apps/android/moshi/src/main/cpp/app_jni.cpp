@@ -10,7 +10,6 @@
 #include <initializer_list>
 
 #include "jni_support.h"
-#include "moshi_app.h"
 
 using namespace moshi::jni;
 
@@ -141,14 +140,8 @@ MOSHI_JNI(jboolean, downloadReply)
 
 MOSHI_JNI(jboolean, downloadWrite)
 (JNIEnv* env, jclass, jlong download, jbyteArray array, jint count) {
-  jbyte* const data = env->GetByteArrayElements(array, nullptr);
-  if (data == nullptr) {
-    return false;
-  }
-  const bool goes_on =
-      moshi_app_download_write(download_at(download), data, count);
-  env->ReleaseByteArrayElements(array, data, JNI_ABORT);
-  return goes_on;
+  const Text data(env, array);
+  return data && moshi_app_download_write(download_at(download), data, count);
 }
 
 MOSHI_JNI(void, downloadProgress)

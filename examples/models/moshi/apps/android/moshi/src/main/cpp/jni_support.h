@@ -13,10 +13,9 @@
 #include <jni.h>
 
 #include <cstring>
-#include <memory>
-#include <new>
+#include <type_traits>
 
-#include "moshi.h"
+#include "moshi_app.h"
 
 #define MOSHI_JNI(type, name) \
   extern "C" JNIEXPORT type JNICALL Java_executorch_moshi_Native_##name
@@ -25,11 +24,11 @@ namespace moshi::jni {
 
 template <typename T>
 T* pointer(jlong handle) {
-  return reinterpret_cast<T*>(static_cast<intptr_t>(handle));
+  return reinterpret_cast<T*>(handle);
 }
 
 inline jlong handle(const void* pointer) {
-  return static_cast<jlong>(reinterpret_cast<intptr_t>(pointer));
+  return reinterpret_cast<jlong>(pointer);
 }
 
 /// Null for null, and if an exception is pending or comes of it.
@@ -69,58 +68,51 @@ inline bool ok(JNIEnv* env, moshi_status status) {
   return status >= 0;
 }
 
-/// A byte array as a C string. If it cannot be made it is null, which the C API
-/// refuses, and an exception is pending.
-class Text {
+/// An array's elements, or null if an exception is pending. `release` is 0 to
+/// keep changes.
+template <typename Item, typename Array, auto get, auto give_back>
+class Elements {
  public:
-  Text() = default;
-  Text(JNIEnv* env, jbyteArray array) {
-    if (env->ExceptionCheck()) {
-      return;
-    }
-    const jsize size = env->GetArrayLength(array);
-    text_.reset(new (std::nothrow) char[size + size_t{1}]());
-    if (!text_) {
-      raise(env, MOSHI_ERROR_MEMORY, "out of memory");
-      return;
-    }
-    env->GetByteArrayRegion(
-        array, 0, size, reinterpret_cast<jbyte*>(text_.get()));
-  }
-
-  operator const char*() const {
-    return text_.get();
-  }
-
- private:
-  std::unique_ptr<char[]> text_;
-};
-
-/// A float array's elements. `release` is 0 to keep changes, or JNI_ABORT.
-class Samples {
- public:
-  Samples(JNIEnv* env, jfloatArray array, jint release)
-      : size(env->GetArrayLength(array)),
-        data(env->GetFloatArrayElements(array, nullptr)),
-        env_(env),
+  Elements(JNIEnv* env, Array array, jint release = JNI_ABORT)
+      : env_(env),
         array_(array),
-        release_(release) {}
-  ~Samples() {
-    if (data != nullptr) {
-      env_->ReleaseFloatArrayElements(array_, data, release_);
+        release_(release),
+        data_(env->ExceptionCheck() ? nullptr : (env->*get)(array, nullptr)) {}
+  ~Elements() {
+    if (data_ != nullptr) {
+      (env_->*give_back)(array_, data_, release_);
     }
   }
-  Samples(const Samples&) = delete;
-  Samples& operator=(const Samples&) = delete;
+  Elements(const Elements&) = delete;
+  Elements& operator=(const Elements&) = delete;
 
-  const size_t size;
-  float* const data; // null if an exception is pending
+  operator Item*() const {
+    return reinterpret_cast<Item*>(data_);
+  }
 
  private:
   JNIEnv* const env_;
-  const jfloatArray array_;
+  const Array array_;
   const jint release_;
+  const std::invoke_result_t<decltype(get), JNIEnv*, Array, jboolean*> data_;
 };
+
+/// Native.utf8 ends its bytes with a NUL, which makes a C string of them.
+using Text = Elements<
+    const char,
+    jbyteArray,
+    &JNIEnv::GetByteArrayElements,
+    &JNIEnv::ReleaseByteArrayElements>;
+using Samples = Elements<
+    float,
+    jfloatArray,
+    &JNIEnv::GetFloatArrayElements,
+    &JNIEnv::ReleaseFloatArrayElements>;
+using Codes = Elements<
+    int32_t,
+    jintArray,
+    &JNIEnv::GetIntArrayElements,
+    &JNIEnv::ReleaseIntArrayElements>;
 
 /// Gives back a struct's numbers. Those that cross here all fit a double.
 template <typename... Numbers>

@@ -8,8 +8,10 @@
 // moshi.h and moshi_live.h, for Native.java. The Java side checks that handles
 // are open and that counts fit their arrays.
 
+#include <memory>
+#include <new>
+
 #include "jni_support.h"
-#include "moshi_app.h"
 
 using namespace moshi::jni;
 
@@ -32,6 +34,26 @@ auto entered(Function function, const Arguments&... arguments) {
   return function(arguments...);
 }
 
+/// The same, with a failure thrown to Java. An argument may have thrown first.
+template <typename Function, typename... Arguments>
+void call(JNIEnv* env, Function function, const Arguments&... arguments) {
+  if (!env->ExceptionCheck()) {
+    ok(env, entered(function, arguments...));
+  }
+}
+
+/// `function` is wait-free, so it may hold the array in place, with no copy.
+template <auto function, jint release>
+jint move_samples(JNIEnv* env, jlong live, jfloatArray array, jint count) {
+  void* const pcm = env->GetPrimitiveArrayCritical(array, nullptr);
+  if (pcm == nullptr) {
+    return 0;
+  }
+  const size_t moved = function(live_at(live), static_cast<float*>(pcm), count);
+  env->ReleasePrimitiveArrayCritical(array, pcm, release);
+  return static_cast<jint>(moved);
+}
+
 } // namespace
 
 MOSHI_JNI(jbyteArray, version)(JNIEnv* env, jclass) {
@@ -41,7 +63,7 @@ MOSHI_JNI(jbyteArray, version)(JNIEnv* env, jclass) {
 MOSHI_JNI(jlong, modelOpen)
 (JNIEnv* env, jclass, jbyteArray path, jint threads) {
   moshi_model* model = nullptr;
-  ok(env, entered(moshi_model_open, Text(env, path), threads, &model));
+  call(env, moshi_model_open, Text(env, path), threads, &model);
   return handle(model);
 }
 
@@ -104,31 +126,27 @@ MOSHI_JNI(jbyteArray, warning)(JNIEnv* env, jclass, jlong session) {
 
 MOSHI_JNI(void, push)
 (JNIEnv* env, jclass, jlong session, jfloatArray array, jint count) {
-  if (const Samples pcm(env, array, JNI_ABORT); pcm.data) {
-    ok(env, entered(moshi_push, session_at(session), pcm.data, count));
-  }
+  call(env, moshi_push, session_at(session), Samples(env, array), count);
 }
 
 MOSHI_JNI(void, pushText)(JNIEnv* env, jclass, jlong session, jbyteArray text) {
-  ok(env, entered(moshi_push_text, session_at(session), Text(env, text)));
+  call(env, moshi_push_text, session_at(session), Text(env, text));
 }
 
 MOSHI_JNI(void, nextSpeaker)(JNIEnv* env, jclass, jlong session) {
-  ok(env, entered(moshi_next_speaker, session_at(session)));
+  call(env, moshi_next_speaker, session_at(session));
 }
 
 MOSHI_JNI(void, finish)(JNIEnv* env, jclass, jlong session) {
-  ok(env, entered(moshi_finish, session_at(session)));
+  call(env, moshi_finish, session_at(session));
 }
 
 MOSHI_JNI(void, reset)(JNIEnv* env, jclass, jlong session) {
-  ok(env, entered(moshi_reset, session_at(session)));
+  call(env, moshi_reset, session_at(session));
 }
 
 MOSHI_JNI(void, resetSeed)(JNIEnv* env, jclass, jlong session, jlong seed) {
-  ok(env,
-     entered(
-         moshi_reset_seed, session_at(session), static_cast<uint64_t>(seed)));
+  call(env, moshi_reset_seed, session_at(session), seed);
 }
 
 MOSHI_JNI(void, cancel)(JNIEnv*, jclass, jlong session) {
@@ -137,13 +155,14 @@ MOSHI_JNI(void, cancel)(JNIEnv*, jclass, jlong session) {
 
 MOSHI_JNI(jbyteArray, pull)
 (JNIEnv* env, jclass, jlong session, jfloatArray array, jdoubleArray numbers) {
+  const jsize room = env->GetArrayLength(array);
   const Samples pcm(env, array, 0);
-  if (!pcm.data) {
+  if (!pcm) {
     return nullptr;
   }
   moshi_output output{};
   const moshi_status status =
-      entered(moshi_pull, session_at(session), pcm.data, pcm.size, &output);
+      entered(moshi_pull, session_at(session), pcm, room, &output);
   if (!ok(env, status)) {
     return nullptr;
   }
@@ -153,22 +172,14 @@ MOSHI_JNI(jbyteArray, pull)
 
 MOSHI_JNI(void, encode)
 (JNIEnv* env, jclass, jlong session, jfloatArray frame, jintArray array) {
-  const Samples pcm(env, frame, JNI_ABORT);
-  if (jint* codes =
-          pcm.data ? env->GetIntArrayElements(array, nullptr) : nullptr) {
-    ok(env, entered(moshi_encode, session_at(session), pcm.data, codes));
-    env->ReleaseIntArrayElements(array, codes, 0);
-  }
+  const Codes codes(env, array, 0);
+  call(env, moshi_encode, session_at(session), Samples(env, frame), codes);
 }
 
 MOSHI_JNI(void, decode)
-(JNIEnv* env, jclass, jlong session, jintArray array, jfloatArray frame) {
+(JNIEnv* env, jclass, jlong session, jintArray codes, jfloatArray frame) {
   const Samples pcm(env, frame, 0);
-  if (jint* codes =
-          pcm.data ? env->GetIntArrayElements(array, nullptr) : nullptr) {
-    ok(env, entered(moshi_decode, session_at(session), codes, pcm.data));
-    env->ReleaseIntArrayElements(array, codes, JNI_ABORT);
-  }
+  call(env, moshi_decode, session_at(session), Codes(env, codes), pcm);
 }
 
 MOSHI_JNI(void, setPace)(JNIEnv* env, jclass, jlong session, jfloat pace) {
@@ -176,39 +187,29 @@ MOSHI_JNI(void, setPace)(JNIEnv* env, jclass, jlong session, jfloat pace) {
 }
 
 MOSHI_JNI(void, setVoiceFiles)
-(JNIEnv* env, jclass, jlong session, jobjectArray files) {
-  const jsize count = env->GetArrayLength(files);
-  const std::unique_ptr<Text[]> texts(new (std::nothrow) Text[count]);
+(JNIEnv* env, jclass, jlong session, jbyteArray array, jint count) {
   const std::unique_ptr<const char*[]> paths(new (std::nothrow)
                                                  const char*[count]);
-  if (!texts || !paths) {
+  const Text text(env, array);
+  if (!paths || !text) {
     return raise(env, MOSHI_ERROR_MEMORY, "out of memory");
   }
-  for (jsize i = 0; i < count; ++i) {
-    const jobject file = env->GetObjectArrayElement(files, i);
-    paths[i] = texts[i] = Text(env, static_cast<jbyteArray>(file));
-    env->DeleteLocalRef(file);
-    if (env->ExceptionCheck()) {
-      return;
-    }
+  for (jint i = 0; i < count; ++i) {
+    paths[i] = i == 0 ? text : std::strchr(paths[i - 1], '\0') + 1;
   }
-  ok(env,
-     entered(moshi_set_voice_files, session_at(session), paths.get(), count));
+  call(env, moshi_set_voice_files, session_at(session), paths.get(), count);
 }
 
 MOSHI_JNI(void, setVoiceAudio)
-(JNIEnv* env, jclass, jlong session, jfloatArray array) {
-  if (const Samples pcm(env, array, JNI_ABORT); pcm.data) {
-    ok(env,
-       entered(moshi_set_voice_audio, session_at(session), pcm.data, pcm.size));
-  }
+(JNIEnv* env, jclass, jlong session, jfloatArray array, jint count) {
+  const Samples pcm(env, array);
+  call(env, moshi_set_voice_audio, session_at(session), pcm, count);
 }
 
 MOSHI_JNI(void, setPrompt)
 (JNIEnv* env, jclass, jlong session, jbyteArray array) {
-  if (const Text text(env, array); text) {
-    ok(env, entered(moshi_set_prompt, session_at(session), text, nullptr, 0));
-  }
+  const Text text(env, array);
+  call(env, moshi_set_prompt, session_at(session), text, nullptr, 0);
 }
 
 MOSHI_JNI(jlong, liveStart)
@@ -221,30 +222,14 @@ MOSHI_JNI(jlong, liveStart)
   return handle(live);
 }
 
-// These two are wait-free, so they may hold the array in place, with no copy.
-
 MOSHI_JNI(jint, liveWrite)
 (JNIEnv* env, jclass, jlong live, jfloatArray array, jint count) {
-  void* const pcm = env->GetPrimitiveArrayCritical(array, nullptr);
-  if (pcm == nullptr) {
-    return 0;
-  }
-  const size_t taken =
-      moshi_live_write(live_at(live), static_cast<float*>(pcm), count);
-  env->ReleasePrimitiveArrayCritical(array, pcm, JNI_ABORT);
-  return static_cast<jint>(taken);
+  return move_samples<moshi_live_write, JNI_ABORT>(env, live, array, count);
 }
 
 MOSHI_JNI(jint, liveRead)
 (JNIEnv* env, jclass, jlong live, jfloatArray array, jint count) {
-  void* const pcm = env->GetPrimitiveArrayCritical(array, nullptr);
-  if (pcm == nullptr) {
-    return 0;
-  }
-  const size_t given =
-      moshi_live_read(live_at(live), static_cast<float*>(pcm), count);
-  env->ReleasePrimitiveArrayCritical(array, pcm, 0);
-  return static_cast<jint>(given);
+  return move_samples<moshi_live_read, 0>(env, live, array, count);
 }
 
 MOSHI_JNI(void, livePushText)

@@ -34,7 +34,7 @@ public final class Model implements AutoCloseable {
 
   /** A stream that shares the weights. {@code options.threads} must be 0, or the model's. */
   public synchronized Session session(Session.Options options) {
-    if (closing || handle == 0) {
+    if (closing) {
       throw new IllegalStateException("the model is closed");
     }
     return new Session(handle, null, options);

@@ -89,7 +89,7 @@ public final class ModelBundle {
   public static String selfTest(Source source, File folder) throws IOException {
     install(source, folder);
     for (String name : new String[] {"clip.f32", "clip.txt"}) {
-      Native.copy(source, Native.utf8(name), Native.utf8(new File(folder, name)));
+      Native.copy(source, name, new File(folder, name));
     }
     return Native.text(Native.selfTest(Native.utf8(folder)));
   }

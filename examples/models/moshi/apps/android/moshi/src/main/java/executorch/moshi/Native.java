@@ -13,7 +13,6 @@ import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
-import java.nio.file.Paths;
 import java.nio.file.StandardCopyOption;
 
 /** The C API. Text is UTF-8, and a struct comes back in the arrays that end a call's arguments. */
@@ -24,12 +23,13 @@ final class Native {
 
   private Native() {}
 
+  /** A C string, with its NUL. */
   static byte[] utf8(String text) {
     if (text.indexOf('\0') >= 0 || !UTF_8.newEncoder().canEncode(text)) {
       throw new MoshiException(
           MoshiException.Kind.ARGUMENT, "text cannot hold U+0000 or half of a surrogate pair");
     }
-    return text.getBytes(UTF_8);
+    return (text + '\0').getBytes(UTF_8);
   }
 
   static byte[] utf8(File file) {
@@ -49,8 +49,12 @@ final class Native {
 
   /** Called by importBundle, for each file. */
   static void copy(ModelBundle.Source source, byte[] name, byte[] path) throws IOException {
-    try (InputStream in = source.open(text(name))) {
-      Files.copy(in, Paths.get(text(path)), StandardCopyOption.REPLACE_EXISTING);
+    copy(source, text(name), new File(text(path)));
+  }
+
+  static void copy(ModelBundle.Source source, String name, File file) throws IOException {
+    try (InputStream in = source.open(name)) {
+      Files.copy(in, file.toPath(), StandardCopyOption.REPLACE_EXISTING);
     }
   }
 
@@ -100,9 +104,10 @@ final class Native {
 
   static native void setPace(long session, float pace);
 
-  static native void setVoiceFiles(long session, byte[][] paths);
+  /** {@code paths} is {@code count} C strings in a row. */
+  static native void setVoiceFiles(long session, byte[] paths, int count);
 
-  static native void setVoiceAudio(long session, float[] pcm);
+  static native void setVoiceAudio(long session, float[] pcm, int count);
 
   static native void setPrompt(long session, byte[] text);
 

@@ -50,7 +50,6 @@ public final class PhoneAudio implements AudioDevice {
   private final boolean call;
   private final AudioFocusRequest focus;
   private volatile int routeId;
-  private boolean inCallMode;
   private AudioRecord recorder;
   private AcousticEchoCanceler canceller;
   private AudioTrack track;
@@ -171,7 +170,7 @@ public final class PhoneAudio implements AudioDevice {
     if (track != null) {
       track.release();
     }
-    if (inCallMode) {
+    if (call) {
       manager.unregisterAudioDeviceCallback(devices);
       route.clear();
       manager.setMode(AudioManager.MODE_NORMAL);
@@ -187,7 +186,6 @@ public final class PhoneAudio implements AudioDevice {
   }
 
   private void enterCallMode(Handler main) {
-    inCallMode = true;
     manager.setMode(AudioManager.MODE_IN_COMMUNICATION);
     AudioDeviceInfo best = route.best();
     if (best != null) {

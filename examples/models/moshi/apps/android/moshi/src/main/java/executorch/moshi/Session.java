@@ -7,6 +7,7 @@
 
 package executorch.moshi;
 
+import java.io.ByteArrayOutputStream;
 import java.io.File;
 import java.util.Locale;
 import java.util.function.DoublePredicate;
@@ -204,16 +205,17 @@ public final class Session implements AutoCloseable {
 
   /** One .safetensors embedding for each speaker. This starts a new stream. */
   public synchronized void setVoiceFiles(File... files) {
-    byte[][] paths = new byte[files.length][];
-    for (int i = 0; i < files.length; i++) {
-      paths[i] = Native.utf8(files[i]);
+    ByteArrayOutputStream paths = new ByteArrayOutputStream();
+    for (File file : files) {
+      byte[] path = Native.utf8(file);
+      paths.write(path, 0, path.length);
     }
-    Native.setVoiceFiles(handle(), paths);
+    Native.setVoiceFiles(handle(), paths.toByteArray(), files.length);
   }
 
   /** A recording to imitate, or an empty array for none. This starts a new stream. */
   public synchronized void setVoiceAudio(float[] pcm) {
-    Native.setVoiceAudio(handle(), pcm.clone());
+    Native.setVoiceAudio(handle(), pcm.clone(), pcm.length);
   }
 
   /** PersonaPlex's role. This starts a new stream. */
@@ -285,7 +287,7 @@ public final class Session implements AutoCloseable {
   }
 
   private long handle() {
-    if (closing || handle == 0) {
+    if (closing) {
       throw new IllegalStateException("the session is closed");
     }
     if (borrower != null) {
