@@ -68,9 +68,7 @@ bool is_host(const std::string& host) {
 /// each request and into no message.
 struct Address {
   explicit Address(const std::string& typed) {
-    std::string url = typed.substr(0, typed.find('#'));
-    url.erase(0, url.find_first_not_of(" \t\r\n"));
-    url.erase(url.find_last_not_of(" \t\r\n") + 1);
+    const std::string url = trimmed(typed.substr(0, typed.find('#')));
     folder = url.substr(0, url.find('?'));
     query = url.substr(folder.size());
     if (fs::path(folder).filename() == kManifest) {

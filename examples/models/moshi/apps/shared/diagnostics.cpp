@@ -5,7 +5,7 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// The live status line, and the benchmark.
+// How well a model runs here: the self-test, the status line and the benchmark.
 
 #include <algorithm>
 #include <cmath>
@@ -29,6 +29,46 @@ struct moshi_app_bench {
 };
 
 namespace {
+
+std::string self_test(const std::filesystem::path& folder) {
+  const std::string expected = trimmed(read_file(folder / "clip.txt"));
+  const std::string bytes = read_file(folder / "clip.f32");
+  std::vector<float> pcm(bytes.size() / sizeof(float));
+  if (pcm.empty()) {
+    throw Failure{MOSHI_ERROR_BUNDLE, "the self-test's clip.f32 is empty"};
+  }
+  std::memcpy(pcm.data(), bytes.data(), pcm.size() * sizeof(float));
+
+  moshi_options options = moshi_default_options();
+  options.temperature = options.text_temperature = 0;
+  moshi_session* session = nullptr;
+  checked(moshi_open(folder.c_str(), &options, &session));
+  const std::unique_ptr<moshi_session, void (*)(moshi_session*)> owner(
+      session, moshi_close);
+  checked(moshi_push(session, pcm.data(), pcm.size()));
+  checked(moshi_finish(session));
+
+  std::string text;
+  float peak = 0;
+  moshi_output output;
+  while (checked(moshi_pull(session, pcm.data(), pcm.size(), &output)) ==
+         MOSHI_OK) {
+    text += output.text;
+    for (size_t i = 0; i < output.samples; ++i) {
+      peak = std::max(peak, std::abs(pcm[i]));
+    }
+  }
+  text = trimmed(text);
+  if (text != expected) {
+    throw Failure{
+        MOSHI_ERROR_RUNTIME,
+        "the self-test gave \"" + text + "\", not \"" + expected + "\""};
+  }
+  if (peak < 0.01f) {
+    throw Failure{MOSHI_ERROR_RUNTIME, "the self-test gave no speech"};
+  }
+  return "Self-test passed: the French clip gave \"" + text + "\".";
+}
 
 void feed(moshi_app_bench& bench) {
   if (std::strcmp(bench.info.task, "synthesis") == 0) {
@@ -101,6 +141,15 @@ std::string report(const moshi_app_bench& bench) {
 }
 
 } // namespace
+
+moshi_status moshi_app_self_test(const char* folder, const char** report) {
+  const Entered entered;
+  return guarded(__func__, folder && report, [&] {
+    thread_local std::string text;
+    text = self_test(folder);
+    *report = text.c_str();
+  });
+}
 
 const char* moshi_app_status(const moshi_live_stats* stats, double budget_ms) {
   return lend(__func__, stats != nullptr, [&] {
