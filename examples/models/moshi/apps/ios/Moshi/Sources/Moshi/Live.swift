@@ -13,7 +13,7 @@ import Foundation
 ///
 /// Any thread may call it. `write` and `read` are safe in an audio callback, so they never wait: one
 /// that meets another of its kind, or a `PhoneAudio`, moves no samples.
-public final class Live {
+public final class Live: @unchecked Sendable {
   public enum Event: Equatable {
     /// To be appended to the transcript.
     case text(String)
@@ -126,8 +126,6 @@ public final class Live {
     session.takeBack(from: pointer)
   }
 }
-
-extension Live: @unchecked Sendable {}
 
 /// A lock that never waits.
 final class Claim {

@@ -11,7 +11,7 @@ import Foundation
 /// A bundle that is loaded once, for any number of `Session`s.
 ///
 /// Any thread may call it. Loading and `session` take long, so keep them off the main thread.
-public final class Model {
+public final class Model: @unchecked Sendable {
   private let handle: Handle
 
   /// 0 threads takes the fast cores. Models that are open together must agree.
@@ -36,5 +36,3 @@ public final class Model {
     handle.close { moshi_model_close($0) }
   }
 }
-
-extension Model: @unchecked Sendable {}

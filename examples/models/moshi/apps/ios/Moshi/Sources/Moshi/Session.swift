@@ -12,7 +12,7 @@ import Foundation
 ///
 /// Any thread may call it, and all calls but `cancel` wait for each other. Opening and `pull` take
 /// long, so keep them off the main thread.
-public final class Session {
+public final class Session: @unchecked Sendable {
   /// A nil takes the bundle's own.
   public struct Options {
     /// For text and audio; 0 is greedy.
@@ -242,5 +242,3 @@ public final class Session {
     }
   }
 }
-
-extension Session: @unchecked Sendable {}
