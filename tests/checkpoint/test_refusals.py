@@ -152,7 +152,7 @@ def test_too_large_is_refused_before_any_weights_are_opened(
 
 
 def test_moshi_7b_is_within_a_tenth_of_each_limit(monkeypatch):
-    for name in ("MAX_WEIGHTS", "MAX_CACHE", "MAX_CODEC_STATE", "MAX_FRAME_SIZE"):
+    for name in ("MAX_WEIGHTS", "MAX_CACHE", "MAX_CODEC_STATE", "MAX_SIZE"):
         monkeypatch.setattr(limits, name, getattr(limits, name) // 10)
     lm = parse_config(Fields(MOSHI_7B, "config")).lm
     assert limits.check_language_model("Moshi", lm) is None

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from examples.models.moshi import runner_path
-from examples.models.moshi.cli import demo as demo_verb
+from examples.models.moshi.cli import export as export_command
 
 from ..conftest import ROOT, call
 
@@ -72,10 +72,10 @@ def test_the_demo_can_be_repeated_and_keeps_another_demo_wav(
     stored, tmp_path, monkeypatch, capsys
 ):
     bundle = shutil.copytree(stored / "demo", tmp_path / "demo")
-    monkeypatch.setattr(demo_verb, "run_job", lambda *_: bundle)
+    monkeypatch.setattr(export_command, "run_job", lambda *_: bundle)
     (bundle / "demo.wav").write_text("the user's")
     for _ in range(2):
-        demo_verb.main(str(bundle))
+        export_command.demo(str(bundle))
         assert f"speech is in {bundle}/demo-2.wav\n" in capsys.readouterr().err
     assert (bundle / "demo.wav").read_text() == "the user's"
     assert {path.stem for path in bundle.glob("*.wav")} == {"demo", "demo-2"}

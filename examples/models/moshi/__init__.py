@@ -5,9 +5,9 @@
 
 """Kyutai's streaming speech models on ExecuTorch. docs/library.md describes this API."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# ruff: noqa: F401
 if TYPE_CHECKING:
     from .common import subtitles
     from .common.audio.reading import load_audio
@@ -19,45 +19,25 @@ if TYPE_CHECKING:
     from .runtime.native import library_path, runner_path
     from .runtime.session import Model, Session
 
-__all__ = [
-    "Cancelled",
-    "Live",
-    "Model",
-    "MoshiError",
-    "Output",
-    "Scores",
-    "Session",
-    "Stats",
-    "Word",
-    "bundle_info",
-    "check_bundle",
-    "export",
-    "library_path",
-    "load_audio",
-    "runner_path",
-    "subtitles",
-]
-
-# The modules that define those names, the quickest to import first.
-_HOMES = (
-    "common.errors",
-    "runtime.native",
-    "runtime.bundle",
-    "common.results",
-    "runtime.session",
-    "runtime.live",
-    "common.audio.reading",
-    "export_moshi",
-)
+_MODULES = {
+    "common": ["subtitles"],
+    "common.audio.reading": ["load_audio"],
+    "common.errors": ["Cancelled", "MoshiError"],
+    "common.results": ["Output", "Scores", "Stats", "Word"],
+    "export_moshi": ["export"],
+    "runtime.bundle": ["bundle_info", "check_bundle"],
+    "runtime.live": ["Live"],
+    "runtime.native": ["library_path", "runner_path"],
+    "runtime.session": ["Model", "Session"],
+}
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, because `python -m` warns if its module is already imported.
-    if name == "subtitles":
-        return import_module(".common.subtitles", __name__)
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f".{home}", __name__), name):
-            return getattr(module, name)
+    # On demand, so that running a bundle does not import PyTorch.
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(__import__(module, globals(), None, [name], 1), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

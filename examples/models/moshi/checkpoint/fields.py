@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..common.errors import MoshiError, nearest
-from ..common.files import is_file_name
-from ..common.json_files import read_json, shown
+from ..common.files import is_file_name, read_json, shown
 from ..common.limits import MAX_CODEBOOKS, MAX_HEAD_DIM, MAX_SIZE
 
 REQUIRED: Any = object()

@@ -20,7 +20,6 @@ from .shapes import Shapes, lm_shapes, mimi_shapes
 MAX_WEIGHTS = 100 * 10**9  # Moshi 7B has 7.7 billion
 MAX_CACHE = 16 * 10**9  # values; Moshi 7B keeps 0.8 billion
 MAX_CODEC_STATE = 10**9  # values; Mimi keeps 4 million
-MAX_FRAME_SIZE = MAX_SIZE  # samples; Mimi's has 1920
 
 
 def check_language_model(name: object, lm: LMConfig) -> None:
@@ -30,7 +29,7 @@ def check_language_model(name: object, lm: LMConfig) -> None:
 
 
 def check_codec(name: object, mimi: MimiConfig) -> None:
-    _check(name, "samples in a frame", mimi.frame_size, MAX_FRAME_SIZE)
+    _check(name, "samples in a frame", mimi.frame_size, MAX_SIZE)
     _check(name, "weights in the codec", _weights(mimi_shapes(mimi)), MAX_WEIGHTS)
     state = 2 * _cache(mimi.transformer) + sum(
         conv.inputs * conv.kernel * conv.dilation

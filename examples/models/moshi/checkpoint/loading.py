@@ -21,9 +21,7 @@ State = dict[str, Tensor]
 def build(make: Callable[[], M], state: State) -> M:
     with torch.device("meta"):
         module = make()
-    for (
-        name
-    ) in state:  # in place, so that a fused matrix goes once its parts are copied
+    for name in state:  # in place, so that a fused matrix goes once it is copied
         state[name] = _standalone(state[name])
     module.load_state_dict(state, strict=True, assign=True)
     return module.requires_grad_(False).eval()

@@ -12,8 +12,7 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from ..common.errors import MoshiError, keyword
-from ..common.files import read_small_file
-from ..common.json_files import read_json
+from ..common.files import read_json, read_small_file
 from ..common.source import Source
 from ..modules.config import Config, MimiConfig
 from .fields import Fields

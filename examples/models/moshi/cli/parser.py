@@ -10,8 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..backends.records import BACKENDS
-from ..backends.target import PARTS
+from ..backends.target import BACKENDS, PARTS
 from ..common import VERSION
 from ..programs.schemes import PRESETS, schemes_for
 
@@ -182,16 +181,26 @@ def make_parser() -> argparse.ArgumentParser:
     add("--check", action="store_true", help="compare every file with its checksum")
     add("--json")
 
-    add = command("pull", "download a bundle, or continue a download that stopped")
+    add = command(
+        "pull",
+        "download a bundle, or continue a download that stopped",
+        "delivery:pull",
+    )
     add("source", metavar="SOURCE", help="a hub id, or the URL of the bundle's folder")
     add("--output-dir", required=True, metavar="BUNDLE")
     add("--revision")
     add("--timeout", **_SECONDS, default=30, help="longest wait for data (default: 30)")
 
-    add = command("demo", "export a tiny built-in model, and translate a clip with it")
+    add = command(
+        "demo",
+        "export a tiny built-in model, and translate a clip with it",
+        "export:demo",
+    )
     add("--output-dir", default="demo-output", help="the folder (default: demo-output)")
 
-    add = command("sdk", "write the C library, its headers and moshi_runner")
+    add = command(
+        "sdk", "write the C library, its headers and moshi_runner", "delivery:sdk"
+    )
     add("--output-dir", required=True)
 
     add = command("verify", "compare a bundle's results with Kyutai's own code")

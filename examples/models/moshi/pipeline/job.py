@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..backends.records import backends_where
-from ..backends.target import CPU, Target, choose_target
+from ..backends.target import CPU, Target, backends_where, choose_target
 from ..common.errors import MoshiError, keyword
 from ..common.limits import MAX_CONTEXT
 from ..modules.config import Config

@@ -21,8 +21,7 @@ from typing import Any
 import xxhash
 
 from ..errors import MoshiError, keyword
-from ..files import explained, is_file_name
-from ..json_files import read_json
+from ..files import explained, is_file_name, read_json
 from ..staging import Kind
 
 FORMAT_VERSION = 3
