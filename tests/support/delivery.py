@@ -301,6 +301,7 @@ def a_manifest_is_refused_before_any_other_file(pull, server, folder):
         (lambda manifest: manifest.update(card=7), False, "checksum"),
         (lambda manifest: manifest.update(format_version=99), True, "version 99"),
         (outside, True, "the bundle again"),
+        (lambda m: m["programs"][0].update(file="other.pte"), True, "other.pte"),
         (huge, True, "is free; make room first"),
     ]:
         server.files[MANIFEST] = served

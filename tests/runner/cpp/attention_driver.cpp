@@ -5,8 +5,8 @@
  * LICENSE file in the root directory of this source tree.
  */
 
-// Runs ring_attention for test_kernel.py: each step's qkv in, its output out.
-// With no argument, it names the kernels that the runner would choose.
+// Runs ring_attention for test_attention.py: each step's qkv in, its output
+// out. With no argument, it names the kernels that the runner would choose.
 
 #include <cstdio>
 #include <cstdlib>

@@ -88,7 +88,8 @@ def read_listing(data: bytes, name: str) -> Listing:
             'again or, if you edited it, set "checksum" to null'
         )
     listing = {}
-    for file in files:
+    programs = [each.get("file") for each in manifest["programs"] if type(each) is dict]
+    for file in (*files, *filter(None, programs)):
         if not is_file_name(file) or file.startswith("."):
             raise MoshiError(f'{name}: "files" is invalid; export the bundle again')
         match checksums.get(file) if isinstance(checksums, dict) else None:

@@ -12,7 +12,8 @@
 
 // A matrix is stored as strips of 16 outputs, the same for every processor.
 // Each 32-bit lane of a vector works on one output, so no sum crosses lanes.
-// backends/packed_linear.py writes the layout, and docs/internals.md describes it.
+// backends/packed_linear.py writes the layout, and docs/internals.md describes
+// it.
 
 namespace moshi {
 
