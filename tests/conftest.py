@@ -197,6 +197,7 @@ def sanitized():
     options = [
         "-DMOSHI_SANITIZE=ON",
         "-DMOSHI_WERROR=ON",
+        f"-DCMAKE_PROJECT_INCLUDE={ROOT}/tests/install/precompile.cmake",
         "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
     ]
     return build("cpp", "sanitized", options)

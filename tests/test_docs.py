@@ -80,9 +80,9 @@ def test_the_commands_run_on_small_models(
     assert len(everything) > 20
     for command in everything:
         here = command[0] == "export" or command[1] in bundles
-        if here and not {"--mic", "--play", "qnn"} & set(command):
+        if here and not {"--mic", "--play", "qnn", "serve"} & set(command):
             assert cli.main(command) == 0, command
-        else:  # it needs a device, or another back end
+        else:  # it needs a device or another back end, or it never ends
             cli.make_parser().parse_args(command)
     for name in ("english.wav", "answer.wav", "hello.wav", "duo.wav", "again.wav"):
         assert soundfile.info(name).duration > 0.5

@@ -9,7 +9,6 @@ import base64
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from types import SimpleNamespace
@@ -22,6 +21,7 @@ from examples.models.moshi.common.source import EMBEDDED
 
 from ..conftest import ROOT, assert_clean_failure, cli
 from ..support import delivery
+from ..support.processes import started
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_long_wait_is_explained_and_ctrl_c_ends_it(server, tmp_path):
     url = server.url.replace("//", "//name:secret@")
     command = [sys.executable, "-m", "examples.models.moshi", "pull", url]
     command += ["--output-dir", tmp_path / "model"]
-    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as verb:
+    with started(*command) as verb:
         said = verb.stderr.readline()
         verb.send_signal(signal.SIGINT)
         said += verb.stderr.read()

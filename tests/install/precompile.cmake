@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-# Saves .ci/macos a fifth of its time. Only the files that include these headers
+# Saves a build a fifth of its time. Only the files that include these headers
 # anyway are given them, so that an include missing for libc++ still shows.
 function(precompile_executorch)
   target_precompile_headers(
@@ -12,8 +12,10 @@ function(precompile_executorch)
   )
   get_target_property(_others moshi_core SOURCES)
   list(FILTER _others EXCLUDE REGEX
-       "/(c_api|codec|engine|(language_)?model|programs?|voice_cache|listening|persona|session|synthesis|task)\\.cpp$"
+       "/(c_api|engine|(language_)?model|loaded_program|stream_programs|listening|session|synthesis|task)\\.cpp$"
   )
   set_source_files_properties(${_others} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
-cmake_language(DEFER CALL precompile_executorch)
+if(PROJECT_NAME STREQUAL moshi_runner)
+  cmake_language(DEFER CALL precompile_executorch)
+endif()

@@ -103,7 +103,7 @@ def test_calibration_brings_both_transformers_closer_in_the_same_bytes(demo, tmp
         {p.name: p.stat().st_size for p in b.glob("*.pte")} for b in (bundle, demo)
     ]
     assert sizes[0] == sizes[1] and not any(p.is_dir() for p in bundle.iterdir())
-    assert any(line.endswith("#] 100%") for line in lines)
+    assert any("part 1 of" in line for line in lines)
     assert lines[-1].startswith("Calibrated on 1.") and "better" not in lines[-1]
 
 

@@ -18,7 +18,7 @@ from examples.models.moshi.runtime.live import Live
 
 from ..conftest import ROOT, build, call
 
-SOURCE = ROOT / "tests" / "live"
+SOURCE = ROOT / "tests/runner/live"
 # GCC 12's sanitizer cannot start under the address randomisation of newer kernels.
 UNRANDOMISED = ["setarch", platform.machine(), "-R"] if sys.platform == "linux" else []
 

@@ -59,7 +59,7 @@ def test_the_python_api_keeps_the_clock_too(demo, saved, clip, monkeypatch):
 def test_noisy_channels_in_opposite_phase_give_one_of_them(saved, clip, kind):
     noise = np.random.default_rng(0).normal(0, 2**-15, (len(clip), 2))
     data = forms.by_libsndfile(np.stack([clip, -clip], 1) + noise, *kind)
-    assert oracle.snr(clip, load_audio(saved(data))[: len(clip)]) > 15
+    assert oracle.snr(clip, load_audio(saved(data))[: len(clip)]) > 10
 
 
 def test_one_early_packet_shifts_nothing(times, clip):

@@ -104,7 +104,7 @@ def test_what_a_bundle_cannot_do_names_what_to_export(
     heads = "kyutai/stt-1b-en_fr-candle"
     assert_clean_failure(cli("run", hibiki_bundle, "--input", wav, "--vad"), heads)
     speech = cli("run", family.stt.bundle, "--input", wav, "--output", tmp_path / "a")
-    assert_clean_failure(speech, "text alone", "export")
+    assert_clean_failure(speech, "gives only text", "export")
     assert not list(tmp_path.iterdir())
     with (
         Session(family.stt.bundle) as session,

@@ -127,7 +127,7 @@ SessionPtr open_for_streams(const Flags& flags, moshi_info& info) {
   SessionPtr session = open_session(flags, info);
   if (!flags.output_path.empty() && info.output_codebooks == 0) {
     throw Failure(
-        "this bundle gives text alone, so leave out --output_path; for speech, "
+        "this bundle gives only text, so leave out --output_path; for speech, "
         "export Hibiki, Moshi or a TTS model");
   }
   if (!flags.audio_paths.empty()) {
