@@ -3,7 +3,7 @@
 # This source code is licensed under the BSD-style license found in the
 # LICENSE file in the root directory of this source tree.
 
-"""Prints the table of docs/models.md: the embedded model with each preset."""
+"""Prints how well the embedded model translates with each preset."""
 
 import tempfile
 from pathlib import Path
