@@ -6,6 +6,7 @@
 """The ARM64 builds under qemu. `.ci/arm64` makes them and names this file to pytest."""
 
 import json
+import os
 
 import pytest
 
@@ -15,6 +16,14 @@ from ..conftest import ROOT, call
 from .kernels.drivers import BEST, SYSROOT, emulated
 
 BUNDLE = ROOT / "build" / "demo"
+# ExecuTorch counts only the cores that it may use, which under qemu are the host's.
+ALL_CORES_ALLOWED = b"""
+int sched_getaffinity(int process, unsigned long size, void* mask) {
+  __builtin_memset(mask, 0, size);
+  *(char*)mask = -1;
+  return 0;
+}
+"""
 A53, A55, A76, A78, A520, A720, X4 = 0xD03, 0xD05, 0xD0B, 0xD41, 0xD80, 0xD81, 0xD82
 
 
@@ -67,10 +76,20 @@ def describe_cores(root, parts):
 )
 def test_threads_default_to_the_performance_cores(tmp_path, parts, threads):
     describe_cores(tmp_path, parts)
+    compiler = (
+        "aarch64-linux-gnu-gcc",
+        "-shared",
+        "-xc",
+        "-",
+        "-o",
+        tmp_path / "all.so",
+    )
+    assert call(*compiler, stdin=ALL_CORES_ALLOWED).returncode == 0
     result = call(
         *emulated("clang", "max", "runner/moshi_runner", tmp_path),
         *("--model_path", BUNDLE, "--bench", "--json_path", "-"),
         *("--warmup_frames", 0, "--bench_frames", 4),
+        env=os.environ | {"QEMU_SET_ENV": f"LD_PRELOAD={tmp_path}/all.so"},
     )
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["threads"] == threads

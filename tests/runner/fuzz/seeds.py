@@ -18,12 +18,16 @@ from examples.models.moshi.common.bundle.manifest import manifest_checksum
 
 def manifests():
     program = {"name": "e", "file": "e.pte", "bytes": 9, "bytes_per_frame": 9}
-    program |= {"cache_bytes": 0, "voice_bytes": 0}
+    program |= {"cache_bytes": 0, "voice_bytes": 0, "delegate_calls": 0}
+    program |= {"backend": "cpu", "other_operators": {}, "notes": []}
+    program |= {"component": "encoder", "cache": "c"}
+    schemes = ("preset", "qlinear", "qembedding", "qlinear_codec", "kv_cache")
     codec = {
         **{"format_version": 1, "task": "codec", "sample_rate": 24000},
         **{"frame_size": 1920, "card": 8, "context": 4},
         **{"input_codebooks": 1, "output_codebooks": 1},
         "programs": [program | {"inputs": ["a"], "outputs": ["b"]}],
+        **{"model": "m", "backend": "cpu", "quantization": dict.fromkeys(schemes, "")},
         "stages": {"encode": ["e"]},
         "files": ["e.pte"],
         "checksums": {"e.pte": {"bytes": 9, "xxh64": "0"}},
@@ -46,7 +50,8 @@ def manifests():
             "input_codebooks": 0,
             "synthesis": {"delay_frames": 16, "lookahead": 2},
             "guidance": {"default": 2, "distilled": [1.5, 2]},
-            "voice": dict(dim=2, speakers=5, slots=10, rows=2, layers=1, heads=2),
+            "voice": dict(dim=2, speakers=5, slots=10, rows=2, layers=1, heads=2)
+            | {"suffix": ".s"},
         },
     }
     sealed = codec | {"checksum": manifest_checksum(codec)}
