@@ -200,14 +200,14 @@ def sanitized():
         f"-DCMAKE_PROJECT_INCLUDE={ROOT}/tests/install/precompile.cmake",
         "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
     ]
-    return build("cpp", "sanitized", options)
+    return build("runner/cpp", "sanitized", options)
 
 
 def build(project, name, options):
     folder = ROOT / "build" / name
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "build.lock"), _all_cores():
-        native.build_project(ROOT / "tests/runner" / project, folder, options)
+        native.build_project(ROOT / "tests" / project, folder, options)
     return folder
 
 

@@ -27,7 +27,7 @@ UNRANDOMISED = ["setarch", platform.machine(), "-R"] if sys.platform == "linux" 
 def threaded():
     """Runs one of the programs of tests/runner/live."""
     options = [f"-DMOSHI_LIBRARY={library_path()}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
-    folder = build("live", "threaded", options)
+    folder = build("runner/live", "threaded", options)
     allowed = UNRANDOMISED and call(*UNRANDOMISED, "true").returncode == 0
     prefix = UNRANDOMISED if allowed else []
     return lambda name, *rest: call(*prefix, folder / name, *rest, timeout=600)

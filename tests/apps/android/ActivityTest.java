@@ -170,7 +170,12 @@ public final class ActivityTest {
   }
 
   private void see(String message) throws InterruptedException {
-    Handset.await(() -> text(R.id.message).contains(message) || text(R.id.message).contains("rror"));
+    String before = text(R.id.message); // which may be the error of the step before
+    Handset.await(
+        () -> {
+          String now = text(R.id.message);
+          return now.contains(message) || (now.contains("rror") && !now.equals(before));
+        });
     contains(text(R.id.message), message);
   }
 }
